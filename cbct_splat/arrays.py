@@ -1,0 +1,36 @@
+"""What lets one piece of code serve NumPy and CuPy arrays alike."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cbct_splat.errors import InputError
+
+Array: TypeAlias = Any  # a NumPy or a CuPy array
+
+
+def namespace(array: Array) -> Any:
+    """`cupy` for a CuPy array, `numpy` for anything else."""
+    cupy = sys.modules.get("cupy")
+    return cupy.get_array_module(array) if cupy else np
+
+
+def to_host(array: Array) -> np.ndarray:
+    """`array` in host memory."""
+    xp = namespace(array)
+    return np.asarray(array) if xp is np else xp.asnumpy(array)
+
+
+def finite_numbers(name: str, values: Any) -> np.ndarray:
+    """A read-only float64 copy of a small array that the user gave."""
+    try:
+        numbers = np.array(to_host(values), dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from error
+    if not np.isfinite(numbers).all():
+        raise InputError(f"{name} must be finite, and holds NaN or infinity")
+    numbers.flags.writeable = False
+    return numbers

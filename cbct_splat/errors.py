@@ -1,0 +1,32 @@
+"""The errors that name a cause the user can mend, and the checks on plain numbers that raise them."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any
+
+
+class InputError(ValueError):
+    """A scan, geometry, spectrum, file or setting that cannot be used."""
+
+
+class BackendError(RuntimeError):
+    """A back end that does not exist or cannot run on this machine."""
+
+
+def positive(name: str, value: Any) -> float:
+    """`value` as a float, if it is a finite number above zero."""
+    if not isinstance(value, Real) or not math.isfinite(value) or value <= 0:
+        raise InputError(f"{name} must be a positive number, not {value!r}")
+    return float(value)
+
+
+def counts(name: str, values: Any, axes: tuple[str, ...]) -> tuple[int, ...]:
+    """`values` as one positive whole number for each of `axes`."""
+    try:
+        if len(values) == len(axes) and all(value == int(value) and value > 0 for value in values):
+            return tuple(int(value) for value in values)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"{name} must be positive whole numbers ({', '.join(axes)}), not {values!r}")

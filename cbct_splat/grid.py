@@ -1,0 +1,57 @@
+"""The box of voxels that a volume lives on."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from cbct_splat.arrays import finite_numbers
+from cbct_splat.errors import InputError, counts, positive
+
+MAX_VOXELS = 1100**3  # the kernels index a padded volume with 32-bit integers
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cubic voxels, indexed (z, y, x). Each index grows with its coordinate; `centre_mm` is a point (x, y, z)."""
+
+    shape: tuple[int, ...]
+    voxel_mm: float
+    centre_mm: tuple[float, ...] = (0.0, 0.0, 0.0)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", counts("the grid's shape", self.shape, ("z", "y", "x")))
+        object.__setattr__(self, "voxel_mm", positive("voxel_mm", self.voxel_mm))
+        centre = finite_numbers("centre_mm", self.centre_mm)
+        if centre.shape != (3,):
+            raise InputError(f"centre_mm must be a point (x, y, z), not {self.centre_mm!r}")
+        object.__setattr__(self, "centre_mm", tuple(centre.tolist()))
+        if math.prod(self.shape) > MAX_VOXELS:
+            raise InputError(f"a grid of {self.shape} is over the limit of 1100^3 voxels: use larger voxels or bin the scan")
+
+    @property
+    def size_mm(self) -> np.ndarray:
+        """The box's sides along (x, y, z)."""
+        return np.array(self.shape[::-1]) * self.voxel_mm
+
+    @property
+    def origin_mm(self) -> np.ndarray:
+        """The centre of voxel [0, 0, 0], as a point (x, y, z)."""
+        return np.array(self.centre_mm) - (self.size_mm - self.voxel_mm) / 2
+
+    def corners_mm(self) -> np.ndarray:
+        """The box's eight corners, (8, 3)."""
+        return np.array(self.centre_mm) + np.array(list(product((-0.5, 0.5), repeat=3))) * self.size_mm
+
+    def axes_mm(self) -> tuple[np.ndarray, ...]:
+        """The voxel centres' x, y and z, each shaped to broadcast over a volume."""
+        z, y, x = np.indices(self.shape, sparse=True)
+        return tuple(start + index * self.voxel_mm for start, index in zip(self.origin_mm, (x, y, z), strict=True))
+
+    def block(self, start: np.ndarray, shape: np.ndarray) -> Grid:
+        """`shape` voxels of this grid's lattice from index `start`, both (z, y, x). It may reach outside the grid."""
+        middle = np.asarray(start) + (np.asarray(shape) - 1) / 2
+        return Grid(tuple(shape), self.voxel_mm, tuple(self.origin_mm + middle[::-1] * self.voxel_mm))

@@ -1,0 +1,126 @@
+"""The circle that best describes a trajectory, the share of each ray in it, and the field of view."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbct_splat.geometry import ConeBeam
+from cbct_splat.grid import Grid
+
+
+def _ease(x: np.ndarray) -> np.ndarray:
+    x = np.clip(x, 0, 1)
+    return x * x * (3 - 2 * x)
+
+
+@dataclass(frozen=True, eq=False)
+class Orbit:
+    """`angles` are the sources' places about `axis` through `centre`, in radians from the first after the widest gap."""
+
+    geometry: ConeBeam
+    centre: np.ndarray
+    axis: np.ndarray
+    angles: np.ndarray
+
+    @classmethod
+    def of(cls, geometry: ConeBeam) -> Orbit:
+        # The axis is the one of the detector's directions that stays put as the scanner turns.
+        steps = [step / np.linalg.norm(step, axis=1, keepdims=True) for step in (geometry.row_steps, geometry.column_steps)]
+        normals = np.cross(*steps)
+        _, spread, directions = np.linalg.svd(np.vstack([normals - normals.mean(axis=0), np.zeros((2, 3))]), full_matrices=False)
+        axis = directions[2] if spread[1] > 1e-3 * spread[0] > 0 else steps[0][0]
+        axis = axis * np.sign(axis[np.argmax(np.abs(axis))])
+        plane = np.linalg.svd(axis[None])[2][1:]
+        plane[1] = np.cross(axis, plane[0])
+        flat = geometry.sources @ plane.T
+        circle, _, rank, _ = np.linalg.lstsq(np.c_[2 * flat, np.ones(len(flat))], (flat**2).sum(axis=1), rcond=1e-9)
+        middle = circle[:2] if rank == 3 else np.zeros(2)  # under three views show no circle
+        angles = np.arctan2(*(flat - middle).T[::-1])
+        ordered = np.sort(angles)
+        first = ordered[np.argmax(np.diff(ordered, prepend=ordered[-1] - 2 * np.pi))]
+        centre = middle @ plane + axis * (geometry.sources @ axis).mean()
+        return cls(geometry, centre, axis, (angles - first) % (2 * np.pi))
+
+    @property
+    def radii(self) -> np.ndarray:
+        return np.linalg.norm(self.inward, axis=1)
+
+    @property
+    def inward(self) -> np.ndarray:
+        """From each source to the nearest point of the axis."""
+        towards = self.centre - self.geometry.sources
+        return towards - np.outer(towards @ self.axis, self.axis)
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether the source stays in one plane, to within a fiftieth of the detector's height or a few pixels."""
+        pixel = self.geometry.pixel_at(self.centre)[0]
+        return bool(np.ptp(self.geometry.sources @ self.axis) < pixel * max(self.geometry.detector_shape[0] / 50, 4))
+
+    @property
+    def is_sideways(self) -> bool:
+        """Whether the axis runs along the detector's rows, not its columns."""
+        row, column = (abs(step[0] @ self.axis) / np.linalg.norm(step[0]) for step in (self.geometry.row_steps, self.geometry.column_steps))
+        return bool(column > row)
+
+    def _gaps(self) -> tuple[np.ndarray, np.ndarray, bool]:
+        """The views by angle, the gap before each and after the last, and whether they close the circle."""
+        order = np.argsort(self.angles)
+        gaps, rest = np.diff(self.angles[order]), 2 * np.pi - self.angles.max()
+        closed = bool(not gaps.any() or rest < 2.5 * np.quantile(gaps[gaps > 0], 0.9))
+        end = rest if closed else self.angles.max() / len(gaps)
+        return order, np.r_[end, gaps, end], closed
+
+    def fan_angles(self, columns: np.ndarray) -> np.ndarray:
+        """The angle about the axis from the ray that meets it to that of each column, (view, column)."""
+        rays = self.geometry.rays((self.geometry.detector_shape[0] - 1) / 2, columns)
+        inward = self.inward
+        return np.arctan2(np.einsum("vcx,vx->vc", rays, np.cross(self.axis, inward)), np.einsum("vcx,vx->vc", rays, inward))
+
+    def _fan_limits(self) -> np.ndarray:
+        return np.median(np.sort(self.fan_angles(np.array([-0.5, self.geometry.detector_shape[1] - 0.5]))), axis=0)
+
+    def long_side(self) -> int:
+        """0 if the detector's first column lies further from the axis than its last, else 1."""
+        upright = Orbit.of(self.geometry.transposed()) if self.is_sideways else self
+        ends = upright.fan_angles(np.array([0, upright.geometry.detector_shape[1] - 1]))
+        return int(np.abs(np.median(ends, axis=0)).argmax())
+
+    def ray_shares(self) -> np.ndarray:
+        """The angle that each (view, column) stands for, split smoothly with the ray that runs the other way.
+
+        One rule covers full turns (a half), short scans (Parker's weights), offset detectors and uneven steps.
+        """
+        order, gaps, closed = self._gaps()
+        steps = np.empty(len(order))
+        steps[order] = (gaps[1:] + gaps[:-1]) / 2
+        low, high = self._fan_limits()
+
+        def trust(angle: np.ndarray, fan: np.ndarray) -> np.ndarray:
+            across = _ease(np.minimum(fan - low, high - fan) / max(min(-low, high), 1e-9))
+            if closed:
+                return across
+            angle = (angle + gaps[0] / 2) % (2 * np.pi)
+            return across * _ease(np.minimum(angle, gaps[1:].sum() - angle) / (high - low + 0.2))
+
+        fans, angles = self.fan_angles(np.arange(self.geometry.detector_shape[1])), self.angles[:, None]
+        own = trust(angles, fans) + 1e-12
+        return steps[:, None] * own / (own + trust(angles + np.pi + 2 * fans, -fans))
+
+    def field_of_view(self) -> Grid:
+        """The box around the cylinder that the scan sees, at the detector's resolution."""
+        if self.is_sideways:
+            return Orbit.of(self.geometry.transposed()).field_of_view()
+        rows, columns = self.geometry.detector_shape
+        radius = np.median(self.radii) * np.sin(np.abs(self._fan_limits()).max())
+        rays = self.geometry.rays(np.array([-0.5, rows - 0.5]), (columns - 1) / 2)
+        reach = self.radii[:, None] ** 2 / np.einsum("vrx,vx->vr", rays, self.inward)
+        heights = (self.geometry.sources - self.centre) @ self.axis + (reach * (rays @ self.axis)).T
+        size = np.ptp(heights) * np.abs(self.axis) + 2 * radius * np.sqrt(np.maximum(1 - self.axis**2, 0))
+        voxel = float(self.geometry.pixel_at(self.centre).min())
+        centre = self.centre + self.axis * (heights.max() + heights.min()) / 2
+        shape = tuple(max(math.ceil(side / voxel - 0.01), 1) for side in size[::-1])
+        return Grid(shape, voxel, tuple(np.round(centre / voxel, 6) * voxel))

@@ -1,0 +1,86 @@
+"""A scan: its projections, and what is known of how they were taken."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cbct_splat.arrays import Array, namespace
+from cbct_splat.errors import InputError
+from cbct_splat.geometry import ConeBeam
+from cbct_splat.grid import Grid
+from cbct_splat.physics.spectrum import Spectrum
+
+LARGEST_LINE_INTEGRAL = 80.0  # exp(-80) is near the end of float32, and far past any detector's range
+
+
+def batches(geometry: ConeBeam, pixels: int = 2**20) -> Iterator[slice]:
+    """Runs of views that hold about `pixels` pixels."""
+    views, step = len(geometry), max(pixels // math.prod(geometry.detector_shape), 1)
+    return (slice(start, min(start + step, views)) for start in range(0, views, step))
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """`projections` are -log(I / I0), (view, row, column), in a NumPy or CuPy array. `grid` is the default grid."""
+
+    projections: Array
+    geometry: ConeBeam
+    spectrum: Spectrum | None = None
+    grid: Grid | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in (("geometry", ConeBeam), ("spectrum", Spectrum), ("grid", Grid)):
+            value = getattr(self, name)
+            if not isinstance(value, kind) and (value is not None or name == "geometry"):
+                raise InputError(f"the scan's {name} must be a {kind.__name__}, not {type(value).__name__}")
+        xp = namespace(self.projections)
+        projections = xp.asarray(self.projections)
+        object.__setattr__(self, "projections", projections)
+        expected = (len(self.geometry), *self.geometry.detector_shape)
+        if projections.shape != expected:
+            swapped = ": are their axes in another order?" if sorted(projections.shape) == sorted(expected) else ""
+            raise InputError(
+                f"the projections have the shape {projections.shape}, "
+                f"but the geometry has (views, rows, columns) = {expected}{swapped}"
+            )
+        if projections.dtype.kind != "f":
+            raise InputError(f"the projections must be floating-point values of -log(I / I0), not {projections.dtype}")
+        for views in batches(self.geometry):
+            part = projections[views]
+            if not -LARGEST_LINE_INTEGRAL <= float(part.min()) <= float(part.max()) <= LARGEST_LINE_INTEGRAL:
+                _refuse_values(part, views.start)
+
+    def __getitem__(self, views: slice | np.ndarray) -> Scan:
+        """Some of the views."""
+        return replace(self, projections=self.projections[views], geometry=self.geometry[views])
+
+    def binned(self, factor: int) -> Scan:
+        """The scan of a detector with pixels `factor` times as large: intensities are averaged, leftover edges cut."""
+        if factor != int(factor) or factor < 1:
+            raise InputError(f"the binning must be a whole number from 1 up, not {factor!r}")
+        if factor == 1:
+            return self
+        xp = namespace(self.projections)
+        rows, columns = self.geometry.detector_shape
+        high, wide = min(int(factor), rows), min(int(factor), columns)
+        top, left, shape = rows % high // 2, columns % wide // 2, (rows // high, columns // wide)
+        out = xp.empty((len(self.geometry), *shape), np.float32)
+        for views in batches(self.geometry):
+            kept = self.projections[views, top : top + shape[0] * high, left : left + shape[1] * wide]
+            light = xp.exp(-kept.astype(np.float32, copy=False))
+            light = sum(light[:, k::high] for k in range(high))
+            out[views] = -xp.log(sum(light[:, :, k::wide] for k in range(wide)) / (high * wide))
+        return replace(self, projections=out, geometry=self.geometry.window((top, left), shape, (high, wide)))
+
+
+def _refuse_values(part: Array, first_view: int) -> None:
+    xp = namespace(part)
+    view, row, column = (int(index) for index in xp.argwhere(~(xp.abs(part) <= LARGEST_LINE_INTEGRAL))[0])
+    value, place = float(part[view, row, column]), f"view {first_view + view}, row {row}, column {column}"
+    if np.isfinite(value):
+        raise InputError(f"the projections hold {value:g} at {place}: they must be -log(I / I0), not raw counts")
+    raise InputError(f"the projections hold NaN or infinity, first at {place}: a dead pixel, or the log of zero?")
