@@ -1,0 +1,126 @@
+"""The Numba back end: float32, vectorised and threaded."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import numba
+import numpy as np
+import scipy.fft
+import scipy.ndimage
+from numba.core import event
+
+from cbct_splat.arrays import to_host
+from cbct_splat.backends.cpu import adam, denoise, misfit, projection, spectral, voxelisation, voxels
+from cbct_splat.backends.cpu.lanes import WIDTH
+from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, unit_peak
+from cbct_splat.backends.reference import ReferenceBackend
+from cbct_splat.grid import Grid
+
+
+class _CompileNotice(event.Listener):
+    """Says once why the first run is slow. Numba sends no event for code that it finds in its cache."""
+
+    said = False
+
+    def on_start(self, compilation: event.Event) -> None:
+        if not self.said and compilation.data["dispatcher"].__module__.startswith("cbct_splat"):
+            self.said = True
+            logging.getLogger(__name__).warning("Compiling the CPU kernels for this machine. Later runs load them from disk.")
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
+
+
+def _spare_columns(array: np.ndarray) -> np.ndarray:
+    padded = np.zeros((*array.shape[:-1], array.shape[-1] + WIDTH), np.float32)
+    padded[..., :-WIDTH] = array
+    return padded
+
+
+def _bordered(array: np.ndarray, axes: int) -> np.ndarray:
+    """One zero before and two after, along each of the last `axes` axes."""
+    padded = np.zeros(array.shape[:-axes] + tuple(length + 3 for length in array.shape[-axes:]), np.float32)
+    padded[(..., *[slice(1, -2)] * axes)] = array
+    return padded
+
+
+class CpuBackend:
+    name = "cpu"
+    xp = np
+    ndimage = scipy.ndimage
+    dtype = np.float32
+    # Only the paper's settings use these two, and they take a small share of those steps.
+    dissimilarity = staticmethod(ReferenceBackend.dissimilarity)
+    variation = staticmethod(ReferenceBackend.variation)
+
+    def __init__(self, cut: float = CUT) -> None:
+        self.cut = cut
+        self.threads = numba.get_num_threads()
+        self.batch_pixels = 2**18 * self.threads
+
+    def _form(self, dimensions: int, blur: float) -> tuple[np.float32, ...]:
+        return np.float32(blur), np.float32(self.cut), np.float32(unit_peak(dimensions, self.cut))
+
+    def asarray(self, values: Any) -> np.ndarray:
+        return np.require(to_host(values), np.float32, "CWE")
+
+    def project(self, table: np.ndarray, cameras: np.ndarray, shape: tuple[int, ...], blur: float = PIXEL_BLUR) -> np.ndarray:
+        parts = -(-self.threads // len(cameras))
+        out = np.empty((parts, len(cameras), len(table) - 9, *shape), np.float32)
+        projection.project(self.asarray(table), self.asarray(cameras), self._form(2, blur), out)
+        return out[0] if parts == 1 else out.sum(axis=0)
+
+    def project_adjoint(self, table: np.ndarray, cameras: np.ndarray, cotangent: np.ndarray, blur: float = PIXEL_BLUR) -> np.ndarray:
+        out = np.empty(table.shape, np.float32)
+        form, padded = self._form(2, blur), _spare_columns(cotangent)
+        projection.project_adjoint(self.asarray(table), self.asarray(cameras), form, padded, self.threads, out)
+        return out
+
+    def voxelise(self, table: np.ndarray, grid: Grid, blur: float) -> np.ndarray:
+        depth, rows, columns = grid.shape
+        padded = np.zeros((len(table) - 9, depth, rows, columns + WIDTH), np.float32)
+        frame = np.r_[grid.origin_mm, grid.voxel_mm]
+        voxelisation.voxelise(self.asarray(table), frame, self._form(3, blur), min(self.threads, depth), padded)
+        return padded[..., :columns] * np.float32(grid.voxel_mm**-3)
+
+    def voxelise_adjoint(self, table: np.ndarray, grid: Grid, cotangent: np.ndarray, blur: float) -> np.ndarray:
+        out, frame = np.zeros(table.shape, np.float32), np.r_[grid.origin_mm, grid.voxel_mm]
+        voxelisation.voxelise_adjoint(self.asarray(table), frame, self._form(3, blur), _spare_columns(cotangent), self.threads, out)
+        return out * np.float32(grid.voxel_mm**-3)
+
+    def attenuate(self, paths: np.ndarray, beam: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        flat = self.asarray(paths).reshape(*paths.shape[:2], -1)
+        out, slopes = np.empty((len(flat), flat.shape[2]), np.float32), np.empty_like(flat)
+        spectral.attenuate(flat, self.asarray(beam), out, slopes)
+        return out.reshape(len(paths), *paths.shape[2:]), slopes.reshape(paths.shape)
+
+    def misfit(self, predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: MisfitRule) -> tuple[np.ndarray, np.ndarray]:
+        loss, gradient = np.empty(len(predicted), np.float32), np.empty(predicted.shape, np.float32)
+        misfit.misfit(*map(self.asarray, (predicted, measured, weights, rule)), loss, gradient)
+        return loss, gradient
+
+    def adam_step(self, table: np.ndarray, gradient: np.ndarray, state: np.ndarray, rule: AdamRule) -> None:
+        adam.step(table, self.asarray(gradient), state, np.array(rule, np.float32), self.threads)
+
+    def convolve_rows(self, images: np.ndarray, response: np.ndarray) -> np.ndarray:
+        spectrum = scipy.fft.rfft(images, 2 * (len(response) - 1), workers=self.threads)
+        spectrum *= response
+        return scipy.fft.irfft(spectrum, workers=self.threads, overwrite_x=True)
+
+    def backproject(self, images: np.ndarray, cameras: np.ndarray, volume: np.ndarray) -> None:
+        voxels.backproject(_bordered(images, 2), self.asarray(cameras), volume)
+
+    def project_volume(self, volume: np.ndarray, rays: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        out = np.empty((len(rays), *shape[::-1]), np.float32)
+        voxels.project_volume(_bordered(volume.T, 3), self.asarray(rays), out)
+        return np.ascontiguousarray(out.transpose(0, 2, 1))
+
+    def denoise(self, noisy: np.ndarray, floor: np.ndarray, flux: np.ndarray, strength: float, edge: float, steps: int) -> np.ndarray:
+        out = np.empty(noisy.shape, np.float32)
+        denoise.denoise(self.asarray(noisy), self.asarray(floor), flux, np.float32(strength), np.float32(edge), steps, out)
+        return out

@@ -1,0 +1,81 @@
+"""The voxel projector and filtered back-projection for one geometry and grid, on any back end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.fft import next_fast_len
+
+from cbct_splat.arrays import Array
+from cbct_splat.backends.protocol import Backend
+from cbct_splat.geometry import ConeBeam
+from cbct_splat.grid import Grid
+from cbct_splat.orbit import Orbit
+
+Window = Callable[[np.ndarray], Any]  # a gain for each frequency, in cycles a pixel
+
+
+class VoxelProjector:
+    """Line integrals through a volume, by Joseph's method."""
+
+    def __init__(self, geometry: ConeBeam, grid: Grid, backend: Backend) -> None:
+        self.backend, self.shape, self.voxel_mm = backend, geometry.detector_shape, grid.voxel_mm
+        scaled = geometry.in_voxels(grid)
+        self.rays = np.stack([scaled.sources, scaled.rays(0, 0), scaled.column_steps, scaled.row_steps], axis=1)
+        self.steep = np.abs(scaled.centres - scaled.sources).argmax(axis=1) == 2
+
+    def __call__(self, volume: Array, views: Any = slice(None)) -> Array:
+        rays, steep = self.rays[views], self.steep[views]
+        if not steep.any():
+            return self._cast(volume, rays)
+        out = self.backend.xp.empty((len(rays), *self.shape), self.backend.dtype)
+        out[np.flatnonzero(steep)] = self._cast(volume.T, rays[steep, :, ::-1])  # with x and z swapped
+        if not steep.all():
+            out[np.flatnonzero(~steep)] = self._cast(volume, rays[~steep])
+        return out
+
+    def _cast(self, volume: Array, rays: np.ndarray) -> Array:
+        out = self.backend.project_volume(volume, self.backend.asarray(rays.reshape(-1, 12)), self.shape)
+        out *= self.voxel_mm
+        return out
+
+
+class FilteredBackprojector:
+    """Feldkamp, Davis and Kress's weighting, ramp filter and back-projection, a few views at a time."""
+
+    def __init__(self, geometry: ConeBeam, grid: Grid, backend: Backend, window: Window = np.ones_like) -> None:
+        self.backend, self.sideways = backend, Orbit.of(geometry).is_sideways
+        geometry = geometry.transposed() if self.sideways else geometry
+        orbit, (rows, columns) = Orbit.of(geometry), geometry.detector_shape
+
+        # The ramp filter spreads beyond the detector, and voxels that look past its edge need those values.
+        places = geometry.locate(grid.corners_mm())[1]
+        self.before, after = (math.ceil(np.clip(reach, 0, columns)) for reach in (-places.min(), places.max() - columns + 1))
+        self.width = self.before + columns + after
+        length = 2 * next_fast_len(columns + max(self.before, after), real=True)
+        lag = np.abs(np.fft.fftfreq(length, 1 / length).round())
+        ramp = np.fft.rfft(np.where(lag == 0, 0.25, -(lag % 2) / (np.pi * np.maximum(lag, 1)) ** 2)).real
+        self.response = backend.asarray(ramp * window(np.fft.rfftfreq(length)))
+        self.cameras = backend.asarray(geometry.window((0, -self.before), (rows, self.width)).in_voxels(grid).cameras())
+
+        # A ray r weighs share (inward . r) / |r| / (distance x pitch), and |r|^2 splits into a term for each axis.
+        pitch = np.linalg.norm(geometry.column_steps, axis=1)
+        distance = 1 / np.linalg.norm(geometry.cameras()[:, 9:12], axis=1)
+        along = geometry.rays((rows - 1) / 2, np.arange(columns))
+        down = geometry.rays(np.arange(rows), (columns - 1) / 2)
+        gain = orbit.ray_shares() * np.einsum("vcx,vx->vc", along, orbit.inward) / (distance * pitch)[:, None]
+        self.gain = backend.asarray(gain[:, None])
+        self.by_column = backend.asarray((along**2).sum(axis=2)[:, None])
+        self.by_row = backend.asarray(((down**2).sum(axis=2) - ((geometry.centres - geometry.sources) ** 2).sum(axis=1)[:, None])[..., None])
+
+    def add(self, volume: Array, images: Array, views: Any = slice(None)) -> None:
+        """Add to `volume` the share of these views' line integrals."""
+        xp = self.backend.xp
+        images = images.transpose(0, 2, 1) if self.sideways else images
+        weighted = xp.zeros((*images.shape[:2], 2 * (len(self.response) - 1)), self.backend.dtype)
+        weighted[..., self.before : self.before + images.shape[2]] = images * self.gain[views] / xp.sqrt(self.by_column[views] + self.by_row[views])
+        filtered = self.backend.convolve_rows(weighted, self.response)[..., : self.width]
+        self.backend.backproject(filtered, self.cameras[views], volume)
