@@ -1,0 +1,63 @@
+"""Filtered back-projection of a whole scan, with the correction for beam hardening in water."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import logsumexp
+
+from cbct_splat.arrays import Array
+from cbct_splat.backends.protocol import Backend
+from cbct_splat.errors import InputError
+from cbct_splat.geometry import ConeBeam
+from cbct_splat.grid import Grid
+from cbct_splat.physics.curve import relative_attenuation
+from cbct_splat.physics.materials import Material, material
+from cbct_splat.physics.spectrum import Spectrum
+from cbct_splat.projectors import FilteredBackprojector, Window
+from cbct_splat.scan import LARGEST_LINE_INTEGRAL, Scan, batches
+
+WINDOWS: dict[str, Window] = {
+    "ramp": np.ones_like,
+    "shepp-logan": np.sinc,
+    "cosine": lambda frequency: np.cos(np.pi * frequency),
+    "hamming": lambda frequency: 0.54 + 0.46 * np.cos(2 * np.pi * frequency),
+    "hann": lambda frequency: np.cos(np.pi * frequency) ** 2,
+}
+
+
+def named_window(name: str) -> Window:
+    if name not in WINDOWS:
+        raise InputError(f"there is no filter window {name!r}: choose from {', '.join(WINDOWS)}")
+    return WINDOWS[name]
+
+
+def linearisation(spectrum: Spectrum | None, backend: Backend, medium: Material | None = None) -> Callable[[Array], Array]:
+    """The map from -log T to the line integral at the spectrum's mean energy, for an object made of one medium."""
+    if spectrum is None or len(spectrum.energies_kev) == 1:
+        return lambda projections: projections
+    curve = relative_attenuation([medium or material("water")], spectrum.energies_kev, spectrum.mean_kev)[0]
+    lengths = np.geomspace(1e-5, 2 * LARGEST_LINE_INTEGRAL / curve.min(), 400)
+    measured = -logsumexp(-np.outer(lengths, curve), b=spectrum.weights, axis=1)
+    # The ratio of the two is smooth in sqrt(-log T), so the nearest of 8192 entries gives it to about 1e-4.
+    scale = 8191 / LARGEST_LINE_INTEGRAL**0.5
+    ratios = backend.asarray(np.interp(np.log(np.maximum(np.arange(8192), 0.5) / scale) * 2, np.log(measured), lengths / measured))
+    xp = backend.xp
+    return lambda projections: projections * ratios.take((xp.sqrt(xp.abs(projections)) * scale + 0.5).astype(np.int32))
+
+
+def filtered_backprojection(
+    read: Callable[[slice], Array], geometry: ConeBeam, grid: Grid, backend: Backend, window: Window = np.ones_like
+) -> Array:
+    """FDK of the line integrals that `read` gives for a run of views."""
+    volume = backend.xp.zeros(grid.shape, backend.dtype)
+    backprojector = FilteredBackprojector(geometry, grid, backend, window)
+    for views in batches(geometry, backend.batch_pixels):
+        backprojector.add(volume, read(views), views)
+    return volume
+
+
+def fdk_volume(scan: Scan, grid: Grid, backend: Backend, window: Window = np.ones_like, medium: Material | None = None) -> Array:
+    linearise = linearisation(scan.spectrum, backend, medium)
+    return filtered_backprojection(lambda views: linearise(backend.asarray(scan.projections[views])), scan.geometry, grid, backend, window)

@@ -1,0 +1,74 @@
+"""Adam (Kingma and Ba 2015), for the Gaussians' tables and for plain arrays, and the schedule of its rate."""
+
+from __future__ import annotations
+
+import math
+
+from cbct_splat.arrays import Array, namespace
+from cbct_splat.backends.protocol import AdamRule, Backend
+from cbct_splat.settings import Settings
+
+BETA1, BETA2, EPSILON = 0.8, 0.99, 1e-15
+
+
+def _unbiased(step: int) -> float:
+    return math.sqrt(1 - BETA2**step) / (1 - BETA1**step)
+
+
+class Adam:
+    """For one array of plain numbers."""
+
+    def __init__(self, like: Array) -> None:
+        self.moments, self.steps = namespace(like).zeros((2, *like.shape), like.dtype), 0
+
+    def move(self, gradient: Array, rate: float) -> Array:
+        self.steps += 1
+        self.moments[0] = BETA1 * self.moments[0] + (1 - BETA1) * gradient
+        self.moments[1] = BETA2 * self.moments[1] + (1 - BETA2) * gradient**2
+        return -rate * _unbiased(self.steps) * self.moments[0] / (self.moments[1] ** 0.5 + EPSILON)
+
+
+class GaussianAdam:
+    """For a table, in each Gaussian's own frame, so that one set of rates serves every size and every unit."""
+
+    def __init__(self, count: int, widths_mm: tuple[float, float], settings: Settings, backend: Backend) -> None:
+        self.moments, self.steps = backend.xp.zeros((20, count), backend.dtype), 0
+        self.rates = settings.centre_rate, settings.shape_rate, settings.mass_rate
+        self.widths_mm, self.backend = widths_mm, backend
+
+    def step(self, table: Array, gradient: Array, pace: float) -> None:
+        self.steps += 1
+        centre, shape, mass = (rate * pace * _unbiased(self.steps) for rate in self.rates)
+        self.backend.adam_step(table, gradient, self.moments, AdamRule(centre, shape, mass, BETA1, BETA2, EPSILON, *self.widths_mm))
+
+    def strain(self, table: Array) -> Array:
+        """How hard the views have lately pulled each Gaussian, whether or not they agreed on where."""
+        return self.moments[10:13].sum(axis=0) ** 0.5 * table[9]
+
+    def follow(self, origins: Array) -> None:
+        self.moments = self.backend.xp.ascontiguousarray(self.moments[:, origins])
+
+
+class Schedule:
+    """Warm up, keep the pace while the loss still falls, then cool down for as long again.
+
+    With a set number of steps, the cooling starts at a set point instead.
+    """
+
+    WARM_UP, HOT_SHARE, COLDEST = 10, 0.35, 0.03
+
+    def __init__(self, settings: Settings) -> None:
+        self.settled = settings.steps is not None
+        self.steps = settings.steps or round(900 * max(settings.effort, 0.1) ** 0.5)
+        self.least_gain = 0.04 / max(settings.effort, 0.1)
+        self.previous = math.inf
+
+    def report(self, step: int, loss: float) -> None:
+        """Take the mean loss of the steps since the last report."""
+        if not self.settled and loss > (1 - self.least_gain) * self.previous and step < self.HOT_SHARE * self.steps:
+            self.steps, self.settled = round(step / self.HOT_SHARE), True
+        self.previous = loss
+
+    def pace(self, step: int) -> float:
+        cooled = max(step / self.steps - self.HOT_SHARE, 0) / (1 - self.HOT_SHARE)
+        return min((step + 1) / self.WARM_UP, 1) * self.COLDEST**cooled

@@ -1,0 +1,88 @@
+"""Every tunable of a reconstruction."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from typing import Any
+
+from cbct_splat.errors import InputError
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {"effort": 0.4, "detail_passes": 1.5},
+    "default": {},
+    "best": {"effort": 3.0, "detail_passes": 10.0},
+}
+MATERIAL_RULES = ("fitted", "tied", "free")
+MAX_GAUSSIANS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """docs/settings.md explains each field. The defaults are meant for every scan."""
+
+    # The size of the fit. None follows the scan.
+    gaussians: int | None = None
+    final_gaussians: int | None = None
+    steps: int | None = None
+    effort: float = 1.0
+    views_per_step: int = 4
+    densify_every: int = 40
+    seed: int = 0
+
+    # The physics.
+    energies: int = 8
+    uniform_energies: bool = False
+    material: str = "fitted"
+    channel_tolerance: float = 0.02
+
+    # The losses.
+    ray_weights: bool = True
+    sharpness: float = 3.0
+    ssim_weight: float = 0.0
+    tv_weight: float = 0.0
+
+    # Adam's first rates, in units of each Gaussian's own width and mass.
+    centre_rate: float = 0.15
+    shape_rate: float = 0.05
+    mass_rate: float = 0.06
+    material_rate: float = 0.05
+
+    # The detail pass.
+    detail_passes: float = 5.0
+    smoothing: float = 1.0
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, kind = getattr(self, field.name), str(field.type)
+            least = 0 if field.name in ("seed", "densify_every") else 1
+            if kind.startswith("int") and not (value is None and "None" in kind):
+                if not isinstance(value, Integral) or value < least:
+                    raise InputError(f"the setting {field.name} must be a whole number from {least} up, not {value!r}")
+                object.__setattr__(self, field.name, int(value))
+            elif kind == "float":
+                if not isinstance(value, Real) or not math.isfinite(value) or value < 0:
+                    raise InputError(f"the setting {field.name} must be a number from 0 up, not {value!r}")
+                object.__setattr__(self, field.name, float(value))
+        if self.material not in MATERIAL_RULES:
+            raise InputError(f"the setting material must be one of {', '.join(MATERIAL_RULES)}, not {self.material!r}")
+        if max(self.gaussians or 0, self.final_gaussians or 0) > MAX_GAUSSIANS:
+            raise InputError(f"the limit is {MAX_GAUSSIANS:,} Gaussians")
+
+    @classmethod
+    def preset(cls, name: str, **changes: Any) -> Settings:
+        """One of "fast", "default" and "best", with any field changed."""
+        if name not in PRESETS:
+            raise InputError(f"there is no preset {name!r}: choose from {', '.join(PRESETS)}")
+        return cls(**(PRESETS[name] | changes))
+
+    @classmethod
+    def paper(cls, **changes: Any) -> Settings:
+        """The paper's model, losses, energies and counts, with a free material and no detail pass."""
+        paper = cls(
+            gaussians=50_000, final_gaussians=500_000, steps=20_000, views_per_step=1, densify_every=200,
+            energies=15, uniform_energies=True, material="free", channel_tolerance=0.0, material_rate=0.005,
+            ray_weights=False, sharpness=0.0, ssim_weight=0.25, tv_weight=3.0, detail_passes=0.0,
+        )  # fmt: skip
+        return replace(paper, **changes)
