@@ -1,4 +1,4 @@
-"""Gaussians as users see them, and the two ways of reading a kernel's table against a grid."""
+"""Gaussians as users see them, and what is done with the kernels' tables of them."""
 
 from __future__ import annotations
 
@@ -56,6 +56,13 @@ class Gaussians:
     def densities_per_mm(self) -> np.ndarray:
         """The attenuation that each adds at its own centre."""
         return self.masses_mm2 / ((2 * np.pi) ** 1.5 * np.einsum("gii->gi", self.factors_mm).prod(axis=1))
+
+
+def portion(table: Array, share: Array) -> Array:
+    """The table of that share of each Gaussian."""
+    part = table[:, share > 0]
+    part[9:] *= share[share > 0]
+    return part
 
 
 def voxel_means(table: Array, grid: Grid, backend: Backend) -> Array:

@@ -115,6 +115,10 @@ class ConeBeam:
         frames = np.stack([self.centres - self.sources, self.column_steps, self.row_steps], axis=1)
         return np.einsum("...k,vkx->v...x", place, frames)
 
+    def ray_table(self) -> np.ndarray:
+        """(view, 12): the source, the ray to pixel (0, 0), and the steps to the next column and the next row."""
+        return np.hstack([self.sources, self.rays(0, 0), self.column_steps, self.row_steps])
+
     def window(self, first: tuple[int, int], shape: tuple[int, ...], binning: tuple[int, int] = (1, 1)) -> ConeBeam:
         """The detector of `shape` bins that starts at the pixel `first`. It may reach beyond this one."""
         row, column = np.array(first) + (np.array(shape) * binning - 1) / 2

@@ -14,6 +14,7 @@ from cbct_splat.backends.protocol import Backend
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
 from cbct_splat.orbit import Orbit
+from cbct_splat.scan import batches
 
 Window = Callable[[np.ndarray], Any]  # a gain for each frequency, in cycles a pixel
 
@@ -24,30 +25,35 @@ class VoxelProjector:
     def __init__(self, geometry: ConeBeam, grid: Grid, backend: Backend) -> None:
         self.backend, self.shape, self.voxel_mm = backend, geometry.detector_shape, grid.voxel_mm
         scaled = geometry.in_voxels(grid)
-        self.rays = np.stack([scaled.sources, scaled.rays(0, 0), scaled.column_steps, scaled.row_steps], axis=1)
+        rays = scaled.ray_table().reshape(-1, 4, 3)
         self.steep = np.abs(scaled.centres - scaled.sources).argmax(axis=1) == 2
+        self.rays = backend.asarray(np.where(self.steep[:, None, None], rays[..., ::-1], rays).reshape(-1, 12))
 
-    def __call__(self, volume: Array, views: Any = slice(None)) -> Array:
-        rays, steep = self.rays[views], self.steep[views]
-        if not steep.any():
-            return self._cast(volume, rays)
-        out = self.backend.xp.empty((len(rays), *self.shape), self.backend.dtype)
-        out[np.flatnonzero(steep)] = self._cast(volume.T, rays[steep, :, ::-1])  # with x and z swapped
-        if not steep.all():
-            out[np.flatnonzero(~steep)] = self._cast(volume, rays[~steep])
-        return out
+    def of(self, volume: Array) -> Callable[[slice], Array]:
+        """A function that gives the projections of `volume` for a slice of the views."""
+        backend = self.backend
+        held = backend.hold_volume(volume)
+        turned = backend.hold_volume(volume.T) if self.steep.any() else None  # x and z swapped
 
-    def _cast(self, volume: Array, rays: np.ndarray) -> Array:
-        out = self.backend.project_volume(volume, self.backend.asarray(rays.reshape(-1, 12)), self.shape)
-        out *= self.voxel_mm
-        return out
+        def project(views: slice) -> Array:
+            rays, steep = self.rays[views], self.steep[views]
+            if steep.any():
+                out = backend.xp.empty((len(rays), *self.shape), backend.dtype)
+                for view in range(len(rays)):
+                    out[view] = backend.project_volume(turned if steep[view] else held, rays[view : view + 1], self.shape)[0]
+            else:
+                out = backend.project_volume(held, rays, self.shape)
+            out *= self.voxel_mm
+            return out
+
+        return project
 
 
 class FilteredBackprojector:
     """Feldkamp, Davis and Kress's weighting, ramp filter and back-projection, a few views at a time."""
 
     def __init__(self, geometry: ConeBeam, grid: Grid, backend: Backend, window: Window = np.ones_like) -> None:
-        self.backend, self.sideways = backend, Orbit.of(geometry).is_sideways
+        self.geometry, self.grid, self.backend, self.sideways = geometry, grid, backend, Orbit.of(geometry).is_sideways
         geometry = geometry.transposed() if self.sideways else geometry
         orbit, (rows, columns) = Orbit.of(geometry), geometry.detector_shape
 
@@ -71,11 +77,18 @@ class FilteredBackprojector:
         self.by_column = backend.asarray((along**2).sum(axis=2)[:, None])
         self.by_row = backend.asarray(((down**2).sum(axis=2) - ((geometry.centres - geometry.sources) ** 2).sum(axis=1)[:, None])[..., None])
 
-    def add(self, volume: Array, images: Array, views: Any = slice(None)) -> None:
-        """Add to `volume` the share of these views' line integrals."""
-        xp = self.backend.xp
-        images = images.transpose(0, 2, 1) if self.sideways else images
-        weighted = xp.zeros((*images.shape[:2], 2 * (len(self.response) - 1)), self.backend.dtype)
-        weighted[..., self.before : self.before + images.shape[2]] = images * self.gain[views] / xp.sqrt(self.by_column[views] + self.by_row[views])
-        filtered = self.backend.convolve_rows(weighted, self.response)[..., : self.width]
-        self.backend.backproject(filtered, self.cameras[views], volume)
+    def __call__(self, read: Callable[[slice], Array], first: int = 0, stride: int = 1) -> Array:
+        """The volume, from the line integrals that `read` gives for a slice of the views.
+
+        With `first` and `stride`, only the share of it that comes from those views.
+        """
+        backend, xp = self.backend, self.backend.xp
+        volume = xp.zeros(self.grid.shape[::-1], backend.dtype)
+        for run in batches(self.geometry[first::stride], backend.batch_pixels):
+            views = slice(first + run.start * stride, first + run.stop * stride, stride)
+            images = read(views).transpose(0, 2, 1) if self.sideways else read(views)
+            weighted = xp.zeros((*images.shape[:2], 2 * (len(self.response) - 1)), backend.dtype)
+            weights = self.gain[views] / xp.sqrt(self.by_column[views] + self.by_row[views])
+            xp.multiply(images, weights, out=weighted[..., self.before : self.before + images.shape[2]])
+            backend.backproject(backend.convolve_rows(weighted, self.response)[..., : self.width], self.cameras[views], volume)
+        return xp.ascontiguousarray(volume.T)

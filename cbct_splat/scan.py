@@ -18,8 +18,8 @@ LARGEST_LINE_INTEGRAL = 80.0  # exp(-80) is near the end of float32, and far pas
 
 
 def batches(geometry: ConeBeam, pixels: int = 2**20) -> Iterator[slice]:
-    """Runs of views that hold about `pixels` pixels."""
-    views, step = len(geometry), max(pixels // math.prod(geometry.detector_shape), 1)
+    """Runs of views that hold about `pixels` pixels, but at least eight views, which share one pass over a volume."""
+    views, step = len(geometry), max(pixels // math.prod(geometry.detector_shape), 8)
     return (slice(start, min(start + step, views)) for start in range(0, views, step))
 
 

@@ -10,10 +10,11 @@ from typing import Any
 from cbct_splat.errors import InputError
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {"effort": 0.4, "detail_passes": 1.5},
+    "fast": {"effort": 0.2, "detail_passes": 1.5},
     "default": {},
     "best": {"effort": 3.0, "detail_passes": 10.0},
 }
+METHODS = ("splat", "fdk", "li", "nmar")
 MATERIAL_RULES = ("fitted", "tied", "free")
 MAX_GAUSSIANS = 5_000_000
 
@@ -29,6 +30,7 @@ class Settings:
     effort: float = 1.0
     views_per_step: int = 4
     densify_every: int = 40
+    coarse_to_fine: bool = True
     seed: int = 0
 
     # The physics.
@@ -47,7 +49,7 @@ class Settings:
     centre_rate: float = 0.15
     shape_rate: float = 0.05
     mass_rate: float = 0.06
-    material_rate: float = 0.05
+    material_rate: float = 0.1
 
     # The detail pass.
     detail_passes: float = 5.0
@@ -83,6 +85,6 @@ class Settings:
         paper = cls(
             gaussians=50_000, final_gaussians=500_000, steps=20_000, views_per_step=1, densify_every=200,
             energies=15, uniform_energies=True, material="free", channel_tolerance=0.0, material_rate=0.005,
-            ray_weights=False, sharpness=0.0, ssim_weight=0.25, tv_weight=3.0, detail_passes=0.0,
+            coarse_to_fine=False, ray_weights=False, sharpness=0.0, ssim_weight=0.25, tv_weight=3.0, detail_passes=0.0,
         )  # fmt: skip
         return replace(paper, **changes)

@@ -1,0 +1,1 @@
+"""The direct methods: FDK, and the LI and NMAR baselines."""

@@ -10,13 +10,12 @@ from scipy.special import logsumexp
 from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.errors import InputError
-from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
 from cbct_splat.physics.curve import relative_attenuation
 from cbct_splat.physics.materials import Material, material
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.projectors import FilteredBackprojector, Window
-from cbct_splat.scan import LARGEST_LINE_INTEGRAL, Scan, batches
+from cbct_splat.scan import LARGEST_LINE_INTEGRAL, Scan
 
 WINDOWS: dict[str, Window] = {
     "ramp": np.ones_like,
@@ -47,17 +46,6 @@ def linearisation(spectrum: Spectrum | None, backend: Backend, medium: Material 
     return lambda projections: projections * ratios.take((xp.sqrt(xp.abs(projections)) * scale + 0.5).astype(np.int32))
 
 
-def filtered_backprojection(
-    read: Callable[[slice], Array], geometry: ConeBeam, grid: Grid, backend: Backend, window: Window = np.ones_like
-) -> Array:
-    """FDK of the line integrals that `read` gives for a run of views."""
-    volume = backend.xp.zeros(grid.shape, backend.dtype)
-    backprojector = FilteredBackprojector(geometry, grid, backend, window)
-    for views in batches(geometry, backend.batch_pixels):
-        backprojector.add(volume, read(views), views)
-    return volume
-
-
 def fdk_volume(scan: Scan, grid: Grid, backend: Backend, window: Window = np.ones_like, medium: Material | None = None) -> Array:
     linearise = linearisation(scan.spectrum, backend, medium)
-    return filtered_backprojection(lambda views: linearise(backend.asarray(scan.projections[views])), scan.geometry, grid, backend, window)
+    return FilteredBackprojector(scan.geometry, grid, backend, window)(lambda views: linearise(backend.asarray(scan.projections[views])))

@@ -23,7 +23,7 @@ def get_backend(choice: str | Backend = "auto") -> Backend:
     if choice == "cuda":
         from cbct_splat.backends.cuda import CudaBackend
 
-        return CudaBackend.on_current_device()
+        return CudaBackend()
     if choice == "cpu":
         from cbct_splat.backends.cpu import CpuBackend
 

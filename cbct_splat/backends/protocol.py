@@ -58,6 +58,12 @@ class Backend(Protocol):
     def asarray(self, values: Any) -> Array:
         """`values` as a contiguous array of this back end's type, on its device."""
 
+    def resident(self, projections: Array) -> Array:
+        """A whole scan where this back end can read it quickly. It is copied only if it has to be."""
+
+    def free_bytes(self) -> int:
+        """Of the memory that this back end works in."""
+
     def project(self, table: Array, cameras: Array, shape: tuple[int, ...], blur: float = PIXEL_BLUR) -> Array:
         """Each channel's line integrals, (view, channel, row, column)."""
 
@@ -92,16 +98,19 @@ class Backend(Protocol):
         """Circular convolution of each row, padded with zeros to 2 (len(response) - 1), by its real spectrum."""
 
     def backproject(self, images: Array, cameras: Array, volume: Array) -> None:
-        """Add to each voxel the bilinear value of each image under it, over depth squared. Cameras are in voxels."""
+        """Add to each voxel the bilinear value of each image under it, over depth squared. Cameras are in voxels.
 
-    def project_volume(self, volume: Array, rays: Array, shape: tuple[int, ...]) -> Array:
-        """Joseph's line integrals, in voxels, for rays that run along x or y more than along z.
-
-        `rays` is (view, 12): the source, the ray to pixel (0, 0), and the steps to the next column and the next row.
+        This `volume` alone is indexed (x, y, z), so that a column of the detector falls on a line of memory.
         """
 
-    def denoise(self, noisy: Array, floor: Array, flux: Array, strength: float, edge: float, steps: int) -> Array:
-        """Total-variation denoising that stays above `floor`, and relents at gradients beyond `edge`.
+    def hold_volume(self, volume: Array) -> Any:
+        """A volume, (z, y, x), laid out for any number of calls of `project_volume`."""
+
+    def project_volume(self, held: Any, rays: Array, shape: tuple[int, ...]) -> Array:
+        """Joseph's line integrals, in voxels, for a `ConeBeam.ray_table()` that runs along x or y more than along z."""
+
+    def denoise(self, noisy: Array, flux: Array, strength: float, edge: float, steps: int) -> Array:
+        """Total-variation denoising that stays at or above zero, and relents at gradients beyond `edge`.
 
         `flux` is the dual variable, (3, z + 1, y + 1, x + 1). It starts at zero and carries over between calls.
         """

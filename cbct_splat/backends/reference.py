@@ -12,6 +12,7 @@ from scipy.special import huber, logsumexp, softmax
 from cbct_splat.arrays import to_host
 from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, unit_peak
 from cbct_splat.grid import Grid
+from cbct_splat.memory import free_bytes
 from cbct_splat.ssim import ssim
 
 LOWER = np.tril_indices(3)
@@ -116,6 +117,8 @@ class ReferenceBackend:
     ndimage = scipy.ndimage
     dtype = np.float64
     batch_pixels = 2**18
+    resident = staticmethod(to_host)
+    free_bytes = staticmethod(free_bytes)
 
     def __init__(self, cut: float = CUT) -> None:
         self.cut = cut
@@ -192,12 +195,15 @@ class ReferenceBackend:
         return np.fft.irfft(np.fft.rfft(images, 2 * (len(response) - 1)) * response)
 
     def backproject(self, images: np.ndarray, cameras: np.ndarray, volume: np.ndarray) -> None:
-        points = np.indices(volume.shape)[::-1]
+        points = np.indices(volume.shape)
         for image, camera in zip(images, cameras, strict=True):
             column, row, depth = np.tensordot(camera[3:12].reshape(3, 3), points - camera[:3, None, None, None], 1)
             volume += (depth > 0) * _interpolate(image, row / depth, column / depth) / depth**2
 
-    def project_volume(self, volume: np.ndarray, rays: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    def hold_volume(self, volume: np.ndarray) -> np.ndarray:
+        return self.asarray(volume)
+
+    def project_volume(self, held: np.ndarray, rays: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         out = np.zeros((len(rays), *shape))
         row, column = np.indices(shape)[..., None]
         for image, (source, corner, along, down) in zip(out, rays.reshape(-1, 4, 3), strict=True):
@@ -205,16 +211,16 @@ class ReferenceBackend:
             along_x = np.abs(directions[..., 0]) > np.abs(directions[..., 1])
             for axis, chosen in enumerate((along_x, ~along_x)):
                 steps = directions[chosen] / directions[chosen][:, axis, None]
-                points = source + (np.arange(volume.shape[2 - axis]) - source[axis])[:, None, None] * steps
-                image[chosen] = _interpolate(volume, *points.T[::-1]).sum(axis=1) * np.linalg.norm(steps, axis=1)
+                points = source + (np.arange(held.shape[2 - axis]) - source[axis])[:, None, None] * steps
+                image[chosen] = _interpolate(held, *points.T[::-1]).sum(axis=1) * np.linalg.norm(steps, axis=1)
         return out
 
-    def denoise(self, noisy: np.ndarray, floor: np.ndarray, flux: np.ndarray, strength: float, edge: float, steps: int) -> np.ndarray:
+    def denoise(self, noisy: np.ndarray, flux: np.ndarray, strength: float, edge: float, steps: int) -> np.ndarray:
         # Projected ascent on the dual of |volume - noisy|^2 / 2 + strength TV(volume), as in Chambolle 2005.
         dual = flux[:, 1:, 1:, 1:]
 
         def primal() -> np.ndarray:
-            return np.maximum(noisy + sum(np.diff(dual[axis], axis=axis, prepend=0) for axis in range(3)), floor)
+            return np.maximum(noisy + sum(np.diff(dual[axis], axis=axis, prepend=0) for axis in range(3)), 0)
 
         for _ in range(steps):
             volume = primal()

@@ -1,0 +1,1 @@
+"""The splat method. `splat.py` shows its stages."""

@@ -45,12 +45,15 @@ class GaussianAdam:
         """How hard the views have lately pulled each Gaussian, whether or not they agreed on where."""
         return self.moments[10:13].sum(axis=0) ** 0.5 * table[9]
 
+    def restart(self) -> None:
+        self.moments[:], self.steps = 0, 0
+
     def follow(self, origins: Array) -> None:
         self.moments = self.backend.xp.ascontiguousarray(self.moments[:, origins])
 
 
 class Schedule:
-    """Warm up, keep the pace while the loss still falls, then cool down for as long again.
+    """Warm up, keep the pace while the loss still falls, then cool down for about twice as long.
 
     With a set number of steps, the cooling starts at a set point instead.
     """
@@ -59,15 +62,18 @@ class Schedule:
 
     def __init__(self, settings: Settings) -> None:
         self.settled = settings.steps is not None
-        self.steps = settings.steps or round(900 * max(settings.effort, 0.1) ** 0.5)
+        self.steps = settings.steps or round(600 * max(settings.effort, 0.1) ** 0.5)
         self.least_gain = 0.04 / max(settings.effort, 0.1)
         self.previous = math.inf
 
     def report(self, step: int, loss: float) -> None:
         """Take the mean loss of the steps since the last report."""
-        if not self.settled and loss > (1 - self.least_gain) * self.previous and step < self.HOT_SHARE * self.steps:
+        if not self.settled and loss > (1 - self.least_gain) * self.previous and self.is_hot(step):
             self.steps, self.settled = round(step / self.HOT_SHARE), True
         self.previous = loss
+
+    def is_hot(self, step: int) -> bool:
+        return step < self.HOT_SHARE * self.steps
 
     def pace(self, step: int) -> float:
         cooled = max(step / self.steps - self.HOT_SHARE, 0) / (1 - self.HOT_SHARE)

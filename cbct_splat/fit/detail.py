@@ -15,91 +15,107 @@ import numpy as np
 from cbct_splat.arrays import Array, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.fit.rays import squared_steps
-from cbct_splat.gaussians import SAMPLE_BLUR, values_under
-from cbct_splat.grid import Grid
-from cbct_splat.projectors import FilteredBackprojector, VoxelProjector
-from cbct_splat.scan import Scan, batches
+from cbct_splat.fit.survey import Survey
+from cbct_splat.gaussians import SAMPLE_BLUR, portion, values_under, voxel_means
+from cbct_splat.projectors import FilteredBackprojector, VoxelProjector, Window
+from cbct_splat.scan import batches
 from cbct_splat.settings import Settings
 
-DENSE = 4.0  # times the bulk's attenuation: around here Gaussians change from being handed over to being kept
 EDGE_ERROR, PATH_ERROR = 0.07, 0.015  # of a ray's model, for each unit of step and of path through dense Gaussians
 FULL_TRUST = 4.0  # up to this multiple of the typical variance
-STRENGTH, EDGE = 0.5, 10.0  # of the total variation, in units of the voxels' noise
-CUTOFF = 0.55
-MOMENTUM = 0.7
-GAIN = 1.2
-VIEWS_PER_VOXEL = 1.3
+STRENGTH, EDGE, AIR = 0.5, 10.0, 0.2  # of the total variation, where it relents, and the pull to zero in air: in noises
+VIEWS_PER_VOXEL = 1.3  # in each subset, for each voxel across the grid
+LARGEST_GAIN, MOMENTUM = 1.2, 0.6  # with momentum m the iteration is stable up to a gain of (2 + 2 m) / (1 + 2 m)
+REHARDEN_AT, REHARDEN_BY = 0.4, 0.7  # when, and how far, the voxels replace the Gaussians as the source of hardening
 
 
-def dense_share(table: Array, grid: Grid, bulk: float, backend: Backend) -> Array:
+def dense_share(table: Array, survey: Survey, backend: Backend) -> Array:
     """How much of each Gaussian stays a Gaussian, from 0 to 1."""
-    around = values_under(table, backend.voxelise(table[:10], grid, SAMPLE_BLUR)[0], grid, backend).mean(axis=0)
-    return backend.xp.clip((around / (DENSE * bulk) - 0.7) / 0.6, 0, 1)
-
-
-def portion(table: Array, share: Array) -> Array:
-    """The one-channel table of that share of each Gaussian."""
-    part = table[:10, share > 0]
-    part[9] *= share[share > 0]
-    return part
+    volume = backend.voxelise(table[:10], survey.grid, SAMPLE_BLUR)[0]
+    around = values_under(table, volume, survey.grid, backend).mean(axis=0)
+    return backend.xp.clip((around / survey.dense_per_mm - 0.7) / 0.6, 0, 1)
 
 
 class DetailPass:
-    def __init__(self, scan: Scan, grid: Grid, noise: float, settings: Settings, backend: Backend) -> None:
-        self.scan, self.grid, self.noise, self.settings, self.backend = scan, grid, noise, settings, backend
-        self.subsets = int(np.clip(len(scan.geometry) / (VIEWS_PER_VOXEL * max(grid.shape[1:])), 1, 8))
+    """`kept` is the share of each Gaussian of `table` that stays one."""
 
-    def _linear_rays(self, table: Array, dense: Array, beam: Array) -> tuple[Array, Array, float]:
+    def __init__(self, survey: Survey, table: Array, kept: Array, beam: Array, backend: Backend) -> None:
+        self.survey, self.beam, self.backend = survey, beam, backend
+        geometry, grid = survey.scan.geometry, survey.grid
+        self.cameras, self.projector = backend.asarray(geometry.cameras()), VoxelProjector(geometry, grid, backend)
+        self.dense = portion(table, kept)
+        self.metal = voxel_means(self.dense[:10], grid, backend)[0]
+        self.start = backend.voxelise(portion(table, 1 - kept)[:10], grid, SAMPLE_BLUR / 2)[0]
+        self.integrals, self.trust, ray_noise = self._linear_rays(table)
+        self.pitch = float(geometry.pixel_at(grid.centre_mm).mean()) / grid.voxel_mm
+        self.noise = ray_noise * math.pi * math.sqrt(self.pitch / (12 * len(geometry))) / grid.voxel_mm
+
+    def _splat(self, table: Array, views: slice) -> Array:
+        return self.backend.project(table, self.cameras[views], self.survey.scan.geometry.detector_shape)
+
+    def _linear_rays(self, table: Array) -> tuple[Array, Array, float]:
         """The line integrals of all but the dense Gaussians, the trust in each from 0 to 1, and their typical noise."""
-        backend, xp, geometry = self.backend, self.backend.xp, self.scan.geometry
-        cameras = backend.asarray(geometry.cameras())
-        integrals, variance = (xp.empty(self.scan.projections.shape, backend.dtype) for _ in range(2))
+        backend, xp, scan = self.backend, self.backend.xp, self.survey.scan
+        integrals, variance = (xp.empty(scan.projections.shape, backend.dtype) for _ in range(2))
         samples = []
-        for views in batches(geometry, backend.batch_pixels):
-            measured = backend.asarray(self.scan.projections[views])
-            paths = backend.project(table, cameras[views], geometry.detector_shape)
-            predicted, slopes = backend.attenuate(paths, beam)
-            metal = backend.project(dense, cameras[views], geometry.detector_shape)[:, 0]
+        for views in batches(scan.geometry, backend.batch_pixels):
+            measured, paths = backend.asarray(scan.projections[views]), self._splat(table, views)
+            predicted, slopes = backend.attenuate(paths, self.beam)
+            metal = self._splat(self.dense[:10], views)[:, 0]
             integrals[views] = paths[:, 0] - metal + (measured - predicted) / slopes[:, 0]
-            photons = self.noise**2 * xp.exp(measured) / slopes[:, 0] ** 2
+            photons = self.survey.noise**2 * xp.exp(xp.minimum(measured, 40)) / slopes[:, 0] ** 2
             variance[views] = photons + EDGE_ERROR**2 * squared_steps(metal) + (PATH_ERROR * metal) ** 2
-            samples.append(xp.stack([photons.ravel()[::101], predicted.ravel()[::101]]))
-        photons, predicted = to_host(xp.concatenate(samples, axis=1))
-        typical = float(np.median(photons[predicted >= 0.05 * predicted.max()]))
-        xp.divide(FULL_TRUST * typical, variance, out=variance)
+            variance[views] *= 1 + 1e6 * (measured >= self.survey.ceiling).astype(backend.dtype)
+            samples.append(xp.stack([each.ravel()[:: measured.size // 4096 | 1] for each in (photons, variance[views], predicted)]))
+        photons, total, predicted = to_host(xp.concatenate(samples, axis=1))
+        inside = predicted >= min(0.05 * predicted.max(), 0.1)
+        typical = float(np.median(photons[inside]))
+        xp.divide(FULL_TRUST * max(typical, float(np.quantile(total[inside], 0.25))), variance, out=variance)
         return integrals, xp.minimum(variance, 1, out=variance), typical**0.5
 
-    def _window(self, pitch: float) -> Callable[[np.ndarray], np.ndarray]:
-        """Pass what the grid can hold, and no more of each frequency than one subset of the views can correct."""
-        views, width = len(self.scan.geometry) / self.subsets, max(self.grid.shape[1:])
+    def _reharden(self, heavy: list[Array]) -> None:
+        """Make the rays monochromatic again, with the light Gaussians' channels after the first given as volumes."""
+        scan, projections = self.survey.scan, [self.projector.of(volume) for volume in heavy]
+        for views in batches(scan.geometry, self.backend.batch_pixels):
+            paths = self._splat(self.dense, views)
+            paths[:, 0] += self.integrals[views]
+            for channel, project in enumerate(projections, 1):
+                paths[:, channel] += project(views)
+            predicted, slopes = self.backend.attenuate(paths, self.beam)
+            self.integrals[views] += REHARDEN_BY * (self.backend.asarray(scan.projections[views]) - predicted) / slopes[:, 0]
+
+    def _window(self, views: float) -> Window:
+        """Pass what the grid can hold and the noise allows, and no more of any frequency than `views` can correct."""
+        cutoff = float(np.clip(0.18 * (self.survey.bulk_per_mm / self.noise) ** (1 / 3), 0.1, 0.55))
 
         def window(per_pixel: np.ndarray) -> np.ndarray:
-            per_voxel = per_pixel / pitch
-            overlap = np.pi * per_voxel * width / views * (np.sinc(np.minimum(per_voxel, 0.6)) * np.sinc(per_pixel)) ** 2
-            return 1 / (1 + (per_voxel / CUTOFF) ** 8) / np.maximum(overlap / GAIN, 1)
+            per_voxel = per_pixel / self.pitch
+            response = (np.sinc(np.minimum(per_voxel, 0.6)) * np.sinc(per_pixel)) ** 2
+            gain = np.pi * per_voxel * self.survey.width_voxels / views * response
+            return 1 / (1 + (per_voxel / cutoff) ** 8) / np.maximum(gain / LARGEST_GAIN, 1)
 
         return window
 
-    def __call__(self, table: Array, share: Array, beam: Array, progress: Callable[[float], None]) -> Array:
-        """The volume of everything but the `share` of each Gaussian that stays one."""
-        backend, xp, geometry, grid = self.backend, self.backend.xp, self.scan.geometry, self.grid
-        dense = portion(table, share)
-        integrals, trust, ray_noise = self._linear_rays(table, dense, beam)
-        pitch = float(geometry.pixel_at(grid.centre_mm).mean()) / grid.voxel_mm
-        voxel_noise = ray_noise * math.pi * math.sqrt(pitch / (12 * len(geometry))) / grid.voxel_mm
-        projector, backprojector = VoxelProjector(geometry, grid, backend), FilteredBackprojector(geometry, grid, backend, self._window(pitch))
+    def _misfit(self, volume: Array) -> Callable[[slice], Array]:
+        project = self.projector.of(volume)
+        return lambda views: self.trust[views] * (self.integrals[views] - project(views))
 
-        volume = ahead = backend.voxelise(portion(table, 1 - share), grid, SAMPLE_BLUR / 2)[0]
-        floor = -backend.voxelise(dense, grid, SAMPLE_BLUR)[0]
-        flux = xp.zeros((3, *(length + 1 for length in grid.shape)), backend.dtype)
-        steps = math.ceil(self.settings.detail_passes * self.subsets)
+    def run(self, settings: Settings, hardening: Callable[[Array], list[Array]], progress: Callable[[float], object]) -> Array:
+        """The volume of all but the dense Gaussians. `hardening` gives a volume's weights on the later channels."""
+        backend, survey = self.backend, self.survey
+        views = len(survey.scan.geometry)
+        subsets = int(np.clip(views / (VIEWS_PER_VOXEL * survey.width_voxels), 1, 8))
+        backproject = FilteredBackprojector(survey.scan.geometry, survey.grid, backend, self._window(views / subsets))
+        strength, steps = max(STRENGTH * settings.smoothing, 1e-6) * self.noise, math.ceil(settings.detail_passes * subsets)
+        offset = self.metal - AIR * settings.smoothing * self.noise / (1 + (self.start / self.noise) ** 2)
+        flux = backend.xp.zeros((3, *(length + 1 for length in survey.grid.shape)), backend.dtype)
+
+        volume = ahead = self.start
         for step in range(steps):
-            correction, first = xp.zeros_like(volume), step % self.subsets
-            for run in batches(geometry[first :: self.subsets], backend.batch_pixels):
-                views = slice(first + run.start * self.subsets, first + run.stop * self.subsets, self.subsets)
-                backprojector.add(correction, trust[views] * (integrals[views] - projector(ahead, views)), views)
-            strength = max(STRENGTH * self.settings.smoothing, 1e-6) * voxel_noise
-            better = backend.denoise(ahead + self.subsets * correction, floor, flux, strength, EDGE * voxel_noise, 4)
+            if len(self.dense) > 10 and settings.detail_passes >= 3 and step == round(REHARDEN_AT * steps):
+                self._reharden([volume * weight for weight in hardening(volume + self.metal)])
+            noisy = ahead + offset + subsets * backproject(self._misfit(ahead), step % subsets, subsets)
+            better = backend.denoise(noisy, flux, strength, EDGE * self.noise, 4) - self.metal
             volume, ahead = better, better + min(step / (step + 3), MOMENTUM) * (better - volume)
             progress((step + 1) / steps)
         return volume

@@ -63,9 +63,9 @@ def _hull_points(scan: Scan, noise: float, backend: Backend) -> np.ndarray:
 
     cameras, votes = backend.asarray(few.geometry.in_voxels(coarse).cameras()), []
     for images in (shadow, np.ones_like(shadow)):
-        votes.append(backend.xp.zeros(coarse.shape, backend.dtype))
+        votes.append(backend.xp.zeros(coarse.shape[::-1], backend.dtype))
         backend.backproject(backend.asarray(images), cameras, votes[-1])
-    dark, seen = map(to_host, votes)
+    dark, seen = (to_host(each).T for each in votes)
     x, y, z = (axis - middle for axis, middle in zip(coarse.axes_mm(), box.centre_mm, strict=True))
     off_axis = x * x + y * y + z * z - (x * orbit.axis[0] + y * orbit.axis[1] + z * orbit.axis[2]) ** 2
     inside = np.argwhere((dark > 0.9 * seen) & (seen > 0.1 * seen.max()) & (off_axis < reach**2))[:, ::-1]

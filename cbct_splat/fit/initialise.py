@@ -4,39 +4,24 @@ from __future__ import annotations
 
 import numpy as np
 
-from cbct_splat.arrays import Array, to_host
+from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend
+from cbct_splat.fit.survey import DENSE, Survey
 from cbct_splat.gaussians import SAMPLE_BLUR, values_under
-from cbct_splat.grid import Grid
+from cbct_splat.settings import MAX_GAUSSIANS
 
-EDGE_SHARE = 0.8  # of the Gaussians are placed by the gradient, the rest evenly
+EDGE_SHARE = 0.85  # of the Gaussians are placed by the gradient, the rest evenly
 OVERLAP = 0.45  # a Gaussian's width over the distance to its neighbours
 
 
-def typical_attenuation(volume: Array) -> float:
-    """The attenuation of the bulk of the object, in 1/mm: what is left as the median once air is set aside.
-
-    Air is what lies under a third of that median. The search comes up from a low guess, so that it stops at the
-    tissue or plastic, not at the metal.
-    """
-    values = to_host(volume.ravel()[:: volume.size // 200_000 | 1])
-    values = np.sort(values[values > 0])
-    if not len(values):
-        return 0.0
-    level = values[np.searchsorted(np.cumsum(values), 0.15 * values.sum())]
-    for _ in range(10):
-        level = np.median(values[values > level / 3])
-    return float(level)
-
-
-def automatic_count(volume: Array, bulk: float) -> int:
+def automatic_count(survey: Survey, effort: float) -> int:
     """Detail lies on surfaces, so the count grows as the object's volume to the power of two thirds."""
-    return max(round(3.3 * int((volume > 0.1 * bulk).sum()) ** (2 / 3)), 200)
+    return int(np.clip(3.3 * effort * survey.occupied_voxels ** (2 / 3), 100, MAX_GAUSSIANS))
 
 
-def draw_gaussians(volume: Array, bulk: float, grid: Grid, count: int, rng: np.random.Generator, backend: Backend) -> Array:
+def draw_gaussians(volume: Array, survey: Survey, count: int, rng: np.random.Generator, backend: Backend) -> Array:
     """A one-channel table of round Gaussians that add up to `volume`, closest together on its edges."""
-    xp = backend.xp
+    xp, grid, bulk = backend.xp, survey.grid, min(survey.bulk_per_mm, survey.dense_per_mm / DENSE)
     volume = xp.maximum(volume, 0)
     inside = volume > 0.08 * bulk
     edges = xp.sqrt(sum(xp.gradient(volume, axis=axis) ** 2 for axis in range(3) if grid.shape[axis] > 1) + (0.001 * bulk) ** 2) * inside
@@ -49,7 +34,7 @@ def draw_gaussians(volume: Array, bulk: float, grid: Grid, count: int, rng: np.r
     thick = np.array(grid.shape[::-1])[:, None] > 1
     places = xp.stack(xp.unravel_index(chosen, grid.shape)[::-1]) + xp.asarray((rng.random((3, count)) - 0.5) * thick)
     table[:3] = places * grid.voxel_mm + xp.asarray(grid.origin_mm[:, None])
-    table[3] = table[5] = table[8] = OVERLAP * voxels_each ** (1 / max(int(thick.sum()), 1)) * grid.voxel_mm
+    table[3] = table[5] = table[8] = OVERLAP * voxels_each ** (1 / survey.dimensions) * grid.voxel_mm
     table[9] = volume.ravel()[chosen] * voxels_each * grid.voxel_mm**3
     for _ in range(3):
         drawn = backend.voxelise(table, grid, SAMPLE_BLUR)[0]

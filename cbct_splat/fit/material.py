@@ -13,37 +13,30 @@ import numpy as np
 from cbct_splat.arrays import Array, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.fit.adam import Adam
+from cbct_splat.fit.survey import Survey
 from cbct_splat.gaussians import SAMPLE_BLUR, values_under
 from cbct_splat.grid import Grid
 from cbct_splat.physics.curve import MaterialCurve
 from cbct_splat.physics.materials import Material, material
+from cbct_splat.physics.spectrum import Spectrum
+from cbct_splat.physics.tie import Tie
+from cbct_splat.settings import Settings
 
-DENSEST_TISSUE = 1.1  # times water: up to here an object is taken to harden the beam as water does
-
-
-def curve_for(named: Sequence[Material], bulk: float, energy_kev: float, rule: str) -> MaterialCurve:
-    """The Bezier curve, or a path through the named materials.
-
-    Where the bulk of the object is far lighter than all that were named, only the metals were: tissue joins them.
-    """
-    if not named:
-        return MaterialCurve.bezier(energy_kev, extended=rule != "free")
-    lightest = min(float(each.per_mm(energy_kev)) for each in named)
-    tissues = [material("water"), material("bone")] if bulk < 0.5 * lightest else []
-    return MaterialCurve.through([*(each for each in tissues if each.per_mm(energy_kev) < 0.7 * lightest), *dict.fromkeys(named)], energy_kev)
+MOST_LOWERED = 0.5  # in hardness, below a knot's prior
 
 
 class FreeMaterial:
     """The paper's rule: each Gaussian starts at u = 0.5 and follows its own gradient.
 
-    The unknown is the hardness along the curve, and `channels` gives each entry's weights (see `MaterialCurve`).
+    The unknown is the hardness along the curve. `prior` serves only for what the detail pass puts into voxels.
     """
 
     update_every = 1
 
-    def __init__(self, curve: MaterialCurve, channels: np.ndarray, count: int, backend: Backend) -> None:
-        self.curve, self.backend = curve, backend
-        self.along = backend.asarray(curve.hardness())
+    def __init__(self, curve: MaterialCurve, prior: Tie, lines: Spectrum, tolerance: float, count: int, backend: Backend) -> None:
+        self.curve, self.prior, self.backend = curve, prior, backend
+        channels, beam = curve.channels(lines, tolerance)
+        self.beam, self.along = backend.asarray(beam), backend.asarray(curve.hardness())
         self.channels = backend.asarray(channels.T[1:])
         self.slopes = backend.asarray(np.diff(channels, axis=0).T[1:] / np.diff(curve.hardness()))
         self.hardness = backend.asarray(np.full(count, np.interp(0.5, curve.u, curve.hardness())))
@@ -51,6 +44,13 @@ class FreeMaterial:
 
     def u(self) -> np.ndarray:
         return np.interp(to_host(self.hardness), self.curve.hardness(), self.curve.u).astype(np.float32)
+
+    def tie(self) -> Tie:
+        return self.prior
+
+    def voxel_weights(self, volume: Array) -> list[Array]:
+        """Each voxel's weights on the channels after the first."""
+        return [self.tie().look_up(volume, self.curve, channel) for channel in to_host(self.channels)]
 
     def _segments(self) -> Array:
         return self.backend.xp.searchsorted(self.along[1:-1], self.hardness)
@@ -87,30 +87,24 @@ class TiedMaterial(FreeMaterial):
 
     update_every = 5
 
-    def __init__(self, curve: MaterialCurve, channels: np.ndarray, named: bool, fitted: bool, grid: Grid, backend: Backend) -> None:
-        super().__init__(curve, channels, 0, backend)
-        anchors = curve.basis if named else [material(name) for name in ("water", "bone", "Ti", "Fe")]
-        levels = np.array([each.per_mm(curve.energy_kev) * (DENSEST_TISSUE if each is material("water") else 1) for each in anchors])
-        start = np.interp([curve.nearest_u(each) for each in anchors], curve.u, curve.hardness())
-        levels = np.maximum.accumulate(levels * (1 + 1e-4 * np.arange(len(levels))))
-        if not named:  # dense ceramics lie between bone and titanium
-            middle = np.sqrt(levels[1] * levels[2])
-            levels, start = np.insert(levels, 2, middle), np.insert(start, 2, np.interp(middle, levels, levels * start) / middle)
-        self.levels, self.grid, self.fitted = levels, grid, fitted and not named
-        self.knots, self.highest, self.lowest = (backend.asarray(v) for v in (start, start, np.maximum(start - 0.5, -0.15)))
+    def __init__(self, curve: MaterialCurve, prior: Tie, lines: Spectrum, tolerance: float, fitted: bool, grid: Grid, backend: Backend) -> None:
+        super().__init__(curve, prior, lines, tolerance, 0, backend)
+        self.grid, self.fitted = grid, fitted
+        self.knots = self.highest = backend.asarray(prior.hardness)
+        self.lowest = backend.asarray(np.maximum(prior.hardness - MOST_LOWERED, prior.hardness[0]))
         self.adam = Adam(self.knots)
         self.blend: Array = None  # (knot, Gaussian)
+
+    def tie(self) -> Tie:
+        return Tie(self.prior.levels_per_mm, to_host(self.knots).astype(np.float64))
 
     def _retie(self, table: Array) -> None:
         self.hardness = (self.knots[:, None] * self.blend).sum(axis=0)
         self.apply(table)
 
     def refresh(self, table: Array) -> None:
-        xp, edges = self.backend.xp, np.r_[0, self.levels].tolist()
         volume = self.backend.voxelise(table[:10], self.grid, SAMPLE_BLUR)[0]
-        around = xp.clip(values_under(table, volume, self.grid, self.backend), 1e-6 * edges[1], edges[-1])
-        past = [xp.clip((around - low) / (high - low), 0, 1) for low, high in zip(edges, edges[1:], strict=False)] + [0]
-        self.blend = xp.stack([((past[k] - past[k + 1]) * (level / around)).mean(axis=0) for k, level in enumerate(edges[1:])])
+        self.blend = self.backend.xp.stack(self.prior.blend(values_under(table, volume, self.grid, self.backend))).mean(axis=1)
         self._retie(table)
 
     def update(self, table: Array, by_channel: Array, rate: float) -> None:
@@ -121,3 +115,22 @@ class TiedMaterial(FreeMaterial):
 
     def follow(self, origins: Array) -> None:
         self.hardness, self.blend = self.hardness[origins], self.blend[:, origins]
+
+
+def material_rule(named: Sequence[Material], spectrum: Spectrum, count: int, survey: Survey, settings: Settings, backend: Backend) -> FreeMaterial:
+    """The rule that `settings` asks for, on the Bezier curve or on a path through the `named` materials."""
+    energy = spectrum.mean_kev
+    if named:
+        # Where the bulk of the object is far lighter than all that were named, only the metals were: tissue joins them.
+        lightest = min(float(each.per_mm(energy)) for each in named)
+        tissues = [material("water"), material("bone")] if survey.bulk_per_mm < 0.5 * lightest else []
+        tissues = [each for each in tissues if each.per_mm(energy) < 0.7 * lightest]
+        curve = MaterialCurve.through([*tissues, *dict.fromkeys(named)], energy)
+    else:
+        curve = MaterialCurve.bezier(energy, extended=settings.material != "free")
+    prior = Tie.for_basis(curve) if named else Tie.for_tissue_and_metal(curve)
+    lines = curve.lines(spectrum, settings.energies, settings.uniform_energies)
+    if settings.material == "free":
+        return FreeMaterial(curve, prior, lines, settings.channel_tolerance, count, backend)
+    fitted = settings.material == "fitted" and not named
+    return TiedMaterial(curve, prior, lines, settings.channel_tolerance, fitted, survey.grid, backend)

@@ -1,0 +1,1 @@
+"""Materials, spectra, and the curve of materials that the Gaussians choose from."""

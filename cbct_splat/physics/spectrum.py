@@ -73,9 +73,10 @@ class Spectrum:
     def mean_kev(self) -> float:
         return float(self.energies_kev @ self.weights)
 
-    def binned(self, count: int) -> Spectrum:
-        """At most `count` lines: equally wide bins, each at its own mean energy."""
-        weights, edges = np.histogram(self.energies_kev, count, weights=self.weights)
+    def binned(self, count: int, edges_kev: Iterable[float] = ()) -> Spectrum:
+        """`count` equally wide bins, split at the absorption edges, as a line at the mean energy of each."""
+        edges = np.union1d(np.histogram_bin_edges(self.energies_kev, count), list(edges_kev))
+        weights, _ = np.histogram(self.energies_kev, edges, weights=self.weights)
         moments, _ = np.histogram(self.energies_kev, edges, weights=self.weights * self.energies_kev)
         return Spectrum(moments[weights > 0] / weights[weights > 0], weights[weights > 0])
 

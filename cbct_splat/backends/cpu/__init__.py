@@ -17,6 +17,7 @@ from cbct_splat.backends.cpu.lanes import WIDTH
 from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, unit_peak
 from cbct_splat.backends.reference import ReferenceBackend
 from cbct_splat.grid import Grid
+from cbct_splat.memory import free_bytes
 
 
 class _CompileNotice(event.Listener):
@@ -43,9 +44,10 @@ def _spare_columns(array: np.ndarray) -> np.ndarray:
 
 
 def _bordered(array: np.ndarray, axes: int) -> np.ndarray:
-    """One zero before and two after, along each of the last `axes` axes."""
-    padded = np.zeros(array.shape[:-axes] + tuple(length + 3 for length in array.shape[-axes:]), np.float32)
-    padded[(..., *[slice(1, -2)] * axes)] = array
+    """The border that `voxels` reads, along each of the last `axes` axes."""
+    border = [0] * (array.ndim - axes) + [3] * (axes - 1) + [3 + WIDTH]
+    padded = np.zeros(np.add(array.shape, border), np.float32)
+    padded[(..., *[slice(1, 1 + length) for length in array.shape[-axes:]])] = array
     return padded
 
 
@@ -54,6 +56,8 @@ class CpuBackend:
     xp = np
     ndimage = scipy.ndimage
     dtype = np.float32
+    resident = staticmethod(to_host)
+    free_bytes = staticmethod(free_bytes)
     # Only the paper's settings use these two, and they take a small share of those steps.
     dissimilarity = staticmethod(ReferenceBackend.dissimilarity)
     variation = staticmethod(ReferenceBackend.variation)
@@ -113,14 +117,17 @@ class CpuBackend:
         return scipy.fft.irfft(spectrum, workers=self.threads, overwrite_x=True)
 
     def backproject(self, images: np.ndarray, cameras: np.ndarray, volume: np.ndarray) -> None:
-        voxels.backproject(_bordered(images, 2), self.asarray(cameras), volume)
+        voxels.backproject(_bordered(images.transpose(0, 2, 1), 2), self.asarray(cameras), volume)
 
-    def project_volume(self, volume: np.ndarray, rays: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    def hold_volume(self, volume: np.ndarray) -> np.ndarray:
+        return _bordered(volume.T, 3)
+
+    def project_volume(self, held: np.ndarray, rays: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         out = np.empty((len(rays), *shape[::-1]), np.float32)
-        voxels.project_volume(_bordered(volume.T, 3), self.asarray(rays), out)
+        voxels.project_volume(held, self.asarray(rays), out)
         return np.ascontiguousarray(out.transpose(0, 2, 1))
 
-    def denoise(self, noisy: np.ndarray, floor: np.ndarray, flux: np.ndarray, strength: float, edge: float, steps: int) -> np.ndarray:
+    def denoise(self, noisy: np.ndarray, flux: np.ndarray, strength: float, edge: float, steps: int) -> np.ndarray:
         out = np.empty(noisy.shape, np.float32)
-        denoise.denoise(self.asarray(noisy), self.asarray(floor), flux, np.float32(strength), np.float32(edge), steps, out)
+        denoise.denoise(self.asarray(noisy), flux, np.float32(strength), np.float32(edge), steps, out)
         return out

@@ -10,13 +10,13 @@ from cbct_splat.backends.cpu.lanes import WIDTH, kernel, load, store, threaded
 
 
 @kernel
-def _primal_slice(noisy: np.ndarray, floor: np.ndarray, flux: np.ndarray, z: int, out: np.ndarray) -> None:
+def _primal_slice(noisy: np.ndarray, flux: np.ndarray, z: int, out: np.ndarray) -> None:
     for y in range(out.shape[1]):
         for x in range(0, out.shape[2], WIDTH):
             value = load(noisy, (z, y, x)) + load(flux, (0, z + 1, y + 1, x + 1)) - load(flux, (0, z, y + 1, x + 1))
             value += load(flux, (1, z + 1, y + 1, x + 1)) - load(flux, (1, z + 1, y, x + 1))
             value += load(flux, (2, z + 1, y + 1, x + 1)) - load(flux, (2, z + 1, y + 1, x))
-            store(out, (z, y, x), lanes.maximum(value, load(floor, (z, y, x))))
+            store(out, (z, y, x), lanes.maximum(value, 0))
 
 
 @kernel
@@ -36,10 +36,10 @@ def _dual_slice(volume: np.ndarray, flux: np.ndarray, strength: float, edge: flo
 
 
 @threaded
-def denoise(noisy: np.ndarray, floor: np.ndarray, flux: np.ndarray, strength: float, edge: float, steps: int, out: np.ndarray) -> None:
+def denoise(noisy: np.ndarray, flux: np.ndarray, strength: float, edge: float, steps: int, out: np.ndarray) -> None:
     for half in range(2 * steps + 1):
         for z in prange(len(out)):
             if half % 2:
                 _dual_slice(out, flux, strength, edge, np.int64(z))
             else:
-                _primal_slice(noisy, floor, flux, np.int64(z), out)
+                _primal_slice(noisy, flux, np.int64(z), out)

@@ -98,7 +98,7 @@ def _extreme(comparison: str) -> Any:
 spread = _unary(lambda builder, x: x)
 sqrt, floor, ceil, absolute = _builtin("sqrt"), _builtin("floor"), _builtin("ceil"), _builtin("fabs")
 maximum, minimum = _extreme(">"), _extreme("<")  # both return the second operand where the first is NaN
-count_from = _unary(lambda builder, x: builder.fadd(x, _FLOATS([float(lane) for lane in range(WIDTH)])))
+count_from = _unary(lambda builder, x: builder.fadd(x, _FLOATS([float(k) for k in range(WIDTH)])))
 
 
 @intrinsic
@@ -248,12 +248,30 @@ def gather_pairs(typing: Any, array: Any, row: Any, pitch: Any, column: Any) -> 
         step = _repeat(builder, builder.trunc(args[2], _I32))
         offsets = builder.add(builder.mul(builder.fptosi(args[1], _INTS), step), builder.fptosi(args[3], _INTS))
         pairs = ir.VectorType(_I64, WIDTH)(None)
-        for lane in range(WIDTH):
-            address = builder.gep(data, [builder.zext(builder.extract_element(offsets, _I32(lane)), _I64)])
+        for k in range(WIDTH):
+            address = builder.gep(data, [builder.zext(builder.extract_element(offsets, _I32(k)), _I64)])
             pair = builder.load(builder.bitcast(address, _I64.as_pointer()), align=4, typ=_I64)
-            pairs = builder.insert_element(pairs, pair, _I32(lane))
+            pairs = builder.insert_element(pairs, pair, _I32(k))
         floats = builder.bitcast(pairs, ir.VectorType(ir.FloatType(), 2 * WIDTH))
         halves = [_pick(builder, floats, floats, range(k, 2 * WIDTH, 2)) for k in (0, 1)]
         return context.make_tuple(builder, signature.return_type, halves)
 
     return (types.UniTuple(_lanes, 2)(array, _lanes, types.int64, _lanes), generate) if _is_plain(array) else None
+
+
+@intrinsic
+def lane(typing: Any, x: Any, number: Any) -> Any:
+    return types.float32(_lanes, types.int64), lambda context, builder, signature, args: builder.extract_element(*args)
+
+
+@intrinsic
+def shuffled(typing: Any, x: Any, places: Any) -> Any:
+    """x[places], for whole numbers taken modulo 16. One instruction with AVX-512."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen, out = builder.and_(builder.fptosi(args[1], _INTS), _INTS(WIDTH - 1)), _FLOATS(None)
+        for k in map(_I32, range(WIDTH)):
+            out = builder.insert_element(out, builder.extract_element(args[0], builder.extract_element(chosen, k)), k)
+        return out
+
+    return _lanes(_lanes, _lanes), generate

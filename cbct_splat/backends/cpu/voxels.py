@@ -1,4 +1,9 @@
-"""The voxel projector and the back-projector of FDK. Both work in voxel indices."""
+"""The voxel projector and the back-projector of FDK, in voxel indices.
+
+Lanes run along z in the volume and down the detector's columns. On an upright detector all 16 then read from the same
+two lines of memory, which takes a load and a shuffle in place of a gather. Arrays that are read have a border of
+zeros: one before each axis, and two after it, or 2 + WIDTH after the last.
+"""
 
 from __future__ import annotations
 
@@ -8,49 +13,79 @@ import numpy as np
 from numba import prange
 
 from cbct_splat.backends.cpu import lanes
-from cbct_splat.backends.cpu.lanes import WIDTH, Lanes, count_from, gather_pairs, if_above, inline, kernel, load, store, threaded
+from cbct_splat.backends.cpu.lanes import WIDTH, Lanes, count_from, gather_pairs, if_above, inline, kernel, lane, load, peek, store, threaded
 
-LINES = 16  # rows of a slice that stay in the cache while all views are added to them
+SPAN = WIDTH - 1  # the intervals that one load covers
+MOST_LOADS = 4  # beyond this a gather is faster
+TILE = 8  # voxels along x and y that share the images in the cache
 
 
 @inline
-def _clamp(position: Lanes, size: int) -> Lanes:
-    """A position on an axis of `size` samples, as an index into it once padded by one zero before and two after."""
+def _clamp(position: Lanes, size: Any) -> Lanes:
+    """A position on an axis of `size` samples, as an index into the bordered axis."""
     return lanes.minimum(lanes.maximum(position + 1, 0), size + 1)
 
 
 @inline
-def _bilinear(array: np.ndarray, line: Lanes, step: Any, across: Lanes, pitch: int, along: Lanes) -> Lanes:
-    """Interpolate at `along` in two lines of `pitch` elements: `line + step * floor(across)` and `step` further."""
+def _gathered(lines: np.ndarray, line: Lanes, step: Any, across: Lanes, along: Lanes) -> Lanes:
+    """The bilinear value of `lines` at (line + step * across, along), with `across` running over every step-th line."""
     i, j = lanes.floor(across), lanes.floor(along)
-    a, b = gather_pairs(array, line + step * i, pitch, j)
-    c, d = gather_pairs(array, line + step * i + step, pitch, j)
+    a, b = gather_pairs(lines, line + step * i, lines.shape[1], j)
+    c, d = gather_pairs(lines, line + step * i + step, lines.shape[1], j)
     a, c = a + (along - j) * (b - a), c + (along - j) * (d - c)
     return a + (across - i) * (c - a)
 
 
+@inline
+def _shuffled(lines: np.ndarray, line: int, step: int, across: float, along: Lanes, loads: int) -> Lanes:
+    """The same where `across` is one number, and `along` is monotonic and spans at most `loads` x SPAN - 1."""
+    i, j = np.int64(np.int32(across)), lanes.floor(along)
+    first, value = np.int64(np.int32(min(lane(j, 0), lane(j, SPAN)))), lanes.spread(0)
+    for _ in range(loads):
+        near, far = peek(lines, (line + step * i, first)), peek(lines, (line + step * i + step, first))
+        blend, place = near + (across - np.float32(i)) * (far - near), j - first
+        a, b = lanes.shuffled(blend, place), lanes.shuffled(blend, place + 1)
+        value = if_above(place, -1, a + (along - j) * (b - a), value)
+        first = min(first + SPAN, lines.shape[1] - WIDTH)
+    return value
+
+
+@inline
+def _loads(stride: float) -> int:
+    """How many loads cover 16 samples that lie `stride` apart."""
+    return int(min(abs(stride) + np.float32(1.01 / SPAN), np.float32(MOST_LOADS))) + 1
+
+
 @kernel
-def _backproject_lines(padded: np.ndarray, cameras: np.ndarray, z: int, first: int, out: np.ndarray) -> None:
-    views, rows, columns = padded.shape
-    for view in range(views):
+def _backproject_tile(padded: np.ndarray, cameras: np.ndarray, left: int, front: int, out: np.ndarray) -> None:
+    columns, rows = padded.shape[1] - 3, padded.shape[2] - 3 - WIDTH
+    for view in range(len(padded)):
         image, m = padded[view], cameras[view]
-        for y in range(first, min(first + LINES, out.shape[1])):
-            dy, dz = np.float32(y) - m[1], np.float32(z) - m[2]
-            h0, h1, h2 = m[4] * dy + m[5] * dz, m[7] * dy + m[8] * dz, m[10] * dy + m[11] * dz
-            for x in range(0, out.shape[2], WIDTH):
-                dx = count_from(np.float32(x) - m[0])
-                near = 1 / (m[9] * dx + h2)
-                column, row = _clamp((m[3] * dx + h0) * near, columns - 3), _clamp((m[6] * dx + h1) * near, rows - 3)
-                value = _bilinear(image, lanes.spread(0), 1, row, columns, column)
-                store(out, (z, y, x), load(out, (z, y, x)) + if_above(near, 0, near * near * value, 0))
+        upright = (abs(m[5]) + abs(m[11]) * columns) * out.shape[2] < 1e-4
+        for x in range(left, min(left + TILE, out.shape[0])):
+            for y in range(front, min(front + TILE, out.shape[1])):
+                dx, dy = np.float32(x) - m[0], np.float32(y) - m[1]
+                h0, h1, h2 = m[3] * dx + m[4] * dy, m[6] * dx + m[7] * dy, m[9] * dx + m[10] * dy
+                closeness = np.float32(1) / h2
+                loads = _loads(m[8] * closeness) if upright and h2 > 0 else MOST_LOADS + 1
+                column = lane(_clamp(lanes.spread(h0 * closeness), columns), 0)
+                for z in range(0, out.shape[2], WIDTH):
+                    dz = count_from(np.float32(z) - m[2])
+                    if loads <= MOST_LOADS:
+                        value = closeness * closeness * _shuffled(image, 0, 1, column, _clamp((m[8] * dz + h1) * closeness, rows), loads)
+                    else:
+                        near = 1 / (m[11] * dz + h2)
+                        across, along = _clamp((m[5] * dz + h0) * near, columns), _clamp((m[8] * dz + h1) * near, rows)
+                        value = if_above(near, 0, near * near * _gathered(image, lanes.spread(0), 1, across, along), 0)
+                    store(out, (x, y, z), load(out, (x, y, z)) + value)
 
 
 @threaded
 def backproject(padded: np.ndarray, cameras: np.ndarray, out: np.ndarray) -> None:
-    """Add to `out`. `padded` is (view, 1 + rows + 2, 1 + columns + 2), with a border of zeros."""
-    blocks = (out.shape[1] + LINES - 1) // LINES
-    for task in prange(len(out) * blocks):
-        _backproject_lines(padded, cameras, np.int64(task) // blocks, np.int64(task) % blocks * LINES, out)
+    """Add to `out`, (x, y, z). `padded` is (view, column, row) with a border."""
+    across, down = -(-out.shape[0] // TILE), -(-out.shape[1] // TILE)
+    for task in prange(across * down):
+        _backproject_tile(padded, cameras, np.int64(task) // down * TILE, np.int64(task) % down * TILE, out)
 
 
 @inline
@@ -63,32 +98,42 @@ def _steps_within(start: Lanes, slope: Lanes, size: Lanes) -> Any:
 
 @kernel
 def _project_view(padded: np.ndarray, ray: np.ndarray, out: np.ndarray) -> None:
-    na, nb, nc = padded.shape[0] - 3, padded.shape[1] - 3, padded.shape[2] - 3
+    nx, ny, nz = padded.shape[0] - 3, padded.shape[1] - 3, padded.shape[2] - 3 - WIDTH
+    lines = padded.reshape(-1, padded.shape[2])
+    upright = (abs(ray[9]) + abs(ray[10])) * out.shape[1] < 1e-4
     for column in range(len(out)):
         for row in range(0, out.shape[1], WIDTH):
             v = count_from(row)
-            da, db = ray[3] + column * ray[6] + v * ray[9], ray[4] + column * ray[7] + v * ray[10]
-            dc = ray[5] + column * ray[8] + v * ray[11]
-            # Each ray steps through the planes of whichever of the first two axes it runs along most.
-            first = lanes.absolute(da) - lanes.absolute(db)
-            inverse, source = 1 / if_above(first, 0, da, db), if_above(first, 0, ray[0], ray[1])
-            planes, side = if_above(first, 0, na, nb), if_above(first, 0, nb, na)
-            plane_step, side_step = if_above(first, 0, nb + 3, 1), if_above(first, 0, 1, nb + 3)
-            slope, rise = if_above(first, 0, db, da) * inverse, dc * inverse
-            start, height = if_above(first, 0, ray[1], ray[0]) - source * slope, ray[2] - source * rise
+            dx, dy = ray[3] + column * ray[6] + v * ray[9], ray[4] + column * ray[7] + v * ray[10]
+            dz = ray[5] + column * ray[8] + v * ray[11]
+            # Each ray steps through the planes of x or of y, whichever it runs along more.
+            by_x = lanes.absolute(dx) - lanes.absolute(dy)
+            inverse, source = 1 / if_above(by_x, 0, dx, dy), if_above(by_x, 0, ray[0], ray[1])
+            planes, side = if_above(by_x, 0, nx, ny), if_above(by_x, 0, ny, nx)
+            plane_step, side_step = if_above(by_x, 0, ny + 3, 1), if_above(by_x, 0, 1, ny + 3)
+            slope, rise = if_above(by_x, 0, dy, dx) * inverse, dz * inverse
+            start, height = if_above(by_x, 0, ray[1], ray[0]) - source * slope, ray[2] - source * rise
             enter, leave = _steps_within(start, slope, side)
-            above, below = _steps_within(height, rise, lanes.spread(nc))
+            above, below = _steps_within(height, rise, lanes.spread(nz))
             enter = lanes.minimum(lanes.ceil(lanes.maximum(lanes.maximum(enter, above), 0)), planes)
             leave = lanes.maximum(lanes.floor(lanes.minimum(lanes.minimum(leave, below), planes - 1)), -1)
-            value = lanes.spread(0)
-            for k in range(lanes.lowest(if_above(enter, leave, na + nb, enter)), lanes.highest(leave) + 1):
-                line = (lanes.minimum(k, planes) + 1) * plane_step
-                value += _bilinear(padded, line, side_step, _clamp(start + k * slope, side), nc + 3, _clamp(height + k * rise, nc))
+            first, last = lanes.lowest(if_above(enter, leave, nx + ny, enter)), lanes.highest(if_above(enter, leave, -1, leave))
+            reach = max(abs(first - lane(source, 0)), abs(last - lane(source, 0)))
+            loads, value = _loads(ray[11] * lane(inverse, 0) * reach), lanes.spread(0)
+            if upright and loads <= MOST_LOADS and lane(planes, 0) > last:
+                stride, step = int(lane(plane_step, 0)), int(lane(side_step, 0))
+                for k in range(first, last + 1):
+                    across = lane(_clamp(start + k * slope, side), 0)
+                    value += _shuffled(lines, (k + 1) * stride, step, across, _clamp(height + k * rise, nz), loads)
+            else:
+                for k in range(first, last + 1):
+                    line = (lanes.minimum(k, planes) + 1) * plane_step
+                    value += _gathered(lines, line, side_step, _clamp(start + k * slope, side), _clamp(height + k * rise, nz))
             store(out, (column, row), value * lanes.sqrt(1 + slope * slope + rise * rise))
 
 
 @threaded
 def project_volume(padded: np.ndarray, rays: np.ndarray, out: np.ndarray) -> None:
-    """`padded` has the border of `backproject`, and `rays` the same order of axes. `out` is (view, column, row)."""
+    """`padded` is (x, y, z) with a border, and `out` is (view, column, row)."""
     for view in prange(len(rays)):
         _project_view(padded, rays[view], out[view])

@@ -1,0 +1,159 @@
+"""The CUDA back end: it allocates on the card and launches the kernels of `cuda/`. Nothing here waits for the card."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from cbct_splat import ssim
+from cbct_splat.arrays import Array
+from cbct_splat.backends.cuda.sources import OPTIONS, source
+from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, unit_peak
+from cbct_splat.errors import BackendError
+from cbct_splat.grid import Grid
+
+BLOCK, WARP = 128, 32  # as in common.cuh
+
+
+@cache
+def _module(cupy: Any, file: str, channels: int) -> Any:
+    return cupy.RawModule(code=source(file, channels), options=OPTIONS)
+
+
+@cache
+def _kernel(cupy: Any, device: int, file: str, name: str, channels: int) -> Any:
+    return _module(cupy, file, channels).get_function(name)
+
+
+class CudaBackend:
+    name = "cuda"
+    dtype = np.float32
+    batch_pixels = 2**24
+
+    def __init__(self, cut: float = CUT) -> None:
+        try:
+            import cupy
+            from cupyx.scipy import ndimage
+        except ImportError as error:
+            raise BackendError(
+                "the CUDA back end needs CuPy: install cbct-splat with the extra for your driver, [cuda12] or [cuda13]"
+            ) from error
+        try:
+            self.device = cupy.cuda.runtime.getDevice()
+            cupy.cuda.runtime.getDeviceCount()
+        except RuntimeError as error:
+            raise BackendError(f"CuPy is installed, but finds no NVIDIA card with a working driver ({error})") from error
+        self.xp, self.ndimage, self.cut = cupy, ndimage, cut
+        taps = np.exp(-0.5 * (np.arange(-ssim.RADIUS, ssim.RADIUS + 1) / ssim.SIGMA) ** 2)
+        self._ssim_taps = self.asarray(taps / taps.sum())
+
+    def _launch(self, kernel: str, threads: int, views: int, channels: int, arrays: Any, whole: Any, real: Any = ()) -> None:
+        """Every kernel takes its float arrays, then its integers, then its floats."""
+        if threads and views:
+            file, name = kernel.split(".")
+            arguments = (*arrays, *map(np.int32, whole), *map(np.float32, real))
+            _kernel(self.xp, self.device, file, name, channels)((-(-threads // BLOCK), views), (BLOCK,), arguments)
+
+    def asarray(self, values: Any) -> Array:
+        return self.xp.ascontiguousarray(self.xp.asarray(values), np.float32)
+
+    def resident(self, projections: Array) -> Array:
+        return self.asarray(projections)
+
+    def free_bytes(self) -> int:
+        return int(self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes())
+
+    def _zeros(self, *shape: int) -> Array:
+        return self.xp.zeros(shape, np.float32)
+
+    def _empty(self, *shape: int) -> Array:
+        return self.xp.empty(shape, np.float32)
+
+    def _splat(self, name: str, table: Array, cameras: Array, arrays: tuple[Array, ...], shape: tuple[int, ...], blur: float) -> None:
+        count, form = table.shape[1], (blur, self.cut, unit_peak(2, self.cut))
+        arrays = (self.asarray(table), self.asarray(cameras), *arrays)
+        self._launch(f"project.{name}", count, len(cameras), len(table) - 9, arrays, (count, *shape), form)
+
+    def project(self, table: Array, cameras: Array, shape: tuple[int, ...], blur: float = PIXEL_BLUR) -> Array:
+        images = self._zeros(len(cameras), len(table) - 9, *shape)
+        self._splat("project", table, cameras, (images,), shape, blur)
+        return images
+
+    def project_adjoint(self, table: Array, cameras: Array, cotangent: Array, blur: float = PIXEL_BLUR) -> Array:
+        gradient = self._zeros(*table.shape)
+        self._splat("project_adjoint", table, cameras, (self.asarray(cotangent), gradient), cotangent.shape[2:], blur)
+        return gradient
+
+    def _on_grid(self, name: str, table: Array, grid: Grid, arrays: tuple[Array, ...], blur: float) -> None:
+        count, form = table.shape[1], (*grid.origin_mm, grid.voxel_mm, blur, self.cut, unit_peak(3, self.cut))
+        self._launch(f"voxelise.{name}", count * WARP, 1, len(table) - 9, (self.asarray(table), *arrays), (count, *grid.shape), form)
+
+    def voxelise(self, table: Array, grid: Grid, blur: float) -> Array:
+        volumes = self._zeros(len(table) - 9, *grid.shape)
+        self._on_grid("voxelise", table, grid, (volumes,), blur)
+        return volumes
+
+    def voxelise_adjoint(self, table: Array, grid: Grid, cotangent: Array, blur: float) -> Array:
+        gradient = self._empty(*table.shape)
+        self._on_grid("voxelise_adjoint", table, grid, (self.asarray(cotangent), gradient), blur)
+        return gradient
+
+    def attenuate(self, paths: Array, beam: Array) -> tuple[Array, Array]:
+        views, channels, rows, columns = paths.shape
+        out, slopes = self._empty(views, rows, columns), self._empty(*paths.shape)
+        arrays = self.asarray(paths), self.asarray(beam), out, slopes
+        self._launch("spectral.attenuate", rows * columns, views, channels, arrays, (len(beam), rows * columns))
+        return out, slopes
+
+    def misfit(self, predicted: Array, measured: Array, weights: Array, rule: MisfitRule) -> tuple[Array, Array]:
+        views, rows, columns = predicted.shape
+        loss, gradient = self._zeros(views), self._empty(*predicted.shape)
+        arrays = (*map(self.asarray, (predicted, measured, weights)), loss, gradient)
+        self._launch("losses.misfit", rows * columns, views, 1, arrays, (rows, columns), rule)
+        return loss, gradient
+
+    def dissimilarity(self, predicted: Array, measured: Array, peak: float) -> tuple[Array, Array]:
+        views, rows, columns = predicted.shape
+        loss, partials, gradient = self._zeros(views), self._empty(*predicted.shape, 3), self._empty(*predicted.shape)
+        given, sizes = (self.asarray(predicted), self.asarray(measured), self._ssim_taps), (rows, columns, ssim.RADIUS)
+        constants = (ssim.K1 * peak) ** 2, (ssim.K2 * peak) ** 2
+        self._launch("losses.ssim_windows", rows * columns, views, 1, (*given, loss, partials), sizes, constants)
+        self._launch("losses.ssim_gradient", rows * columns, views, 1, (*given, partials, gradient), sizes)
+        return loss, gradient
+
+    def variation(self, volume: Array) -> tuple[Array, Array]:
+        loss, gradient = self._zeros(1), self._empty(*volume.shape)
+        self._launch("losses.variation", volume.size, 1, 1, (self.asarray(volume), loss, gradient), volume.shape)
+        return loss[0], gradient
+
+    def adam_step(self, table: Array, gradient: Array, state: Array, rule: AdamRule) -> None:
+        count = table.shape[1]
+        self._launch("adam.adam_step", count, 1, len(table) - 9, (table, self.asarray(gradient), state), (count,), rule)
+
+    def convolve_rows(self, images: Array, response: Array) -> Array:
+        spectrum = self.xp.fft.rfft(images, 2 * (len(response) - 1))
+        spectrum *= response
+        return self.xp.fft.irfft(spectrum)
+
+    def backproject(self, images: Array, cameras: Array, volume: Array) -> None:
+        arrays = self.asarray(images.transpose(0, 2, 1)), self.asarray(cameras), volume
+        self._launch("voxels.backproject", volume.size, 1, 1, arrays, (*images.shape, *volume.shape))
+
+    def hold_volume(self, volume: Array) -> Array:
+        return self.asarray(volume.T)
+
+    def project_volume(self, held: Array, rays: Array, shape: tuple[int, ...]) -> Array:
+        out = self._empty(len(rays), *shape)
+        self._launch("voxels.project_volume", math.prod(shape), len(rays), 1, (held, self.asarray(rays), out), (*shape, *held.shape))
+        return out
+
+    def denoise(self, noisy: Array, flux: Array, strength: float, edge: float, steps: int) -> Array:
+        noisy, volume = self.asarray(noisy), self._empty(*noisy.shape)
+        for step in range(steps + 1):
+            self._launch("denoise.denoise_primal", volume.size, 1, 1, (noisy, flux, volume), volume.shape)
+            if step < steps:
+                self._launch("denoise.denoise_dual", volume.size, 1, 1, (volume, flux), volume.shape, (strength, edge))
+        return volume

@@ -1,0 +1,47 @@
+"""Levels that come from the data alone: the noise, where rays starve, and how dense the object is."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cbct_splat.arrays import Array, to_host
+from cbct_splat.scan import Scan
+
+LEAST_NOISE = 3e-4  # no model is better than this, even on data without noise
+
+
+def _sample(scan: Scan) -> np.ndarray:
+    return to_host(scan.projections[:: max(len(scan.geometry) // 16, 1)]).astype(np.float32)
+
+
+def estimate_noise(scan: Scan) -> float:
+    """The standard deviation of -log T in air. Photon noise is this times exp(-log T / 2).
+
+    It comes from the median of a mixed second difference, which edges hardly move. Clipped pixels are left out.
+    """
+    values = _sample(scan) if scan.geometry.detector_shape[0] > 1 else to_host(scan.projections).astype(np.float32).swapaxes(0, 1)
+    rough = np.abs(np.diff(np.diff(values, axis=1), axis=2)) / 2 * np.exp(-values[:, 1:, 1:] / 2)
+    rough = rough[rough > 0]
+    return max(1.4826 * float(np.median(rough[:: len(rough) // 100_000 + 1])), LEAST_NOISE) if len(rough) else LEAST_NOISE
+
+
+def estimate_ceiling(scan: Scan, noise: float) -> float:
+    """The -log T from which rays are starved: under four photons, or clipped at the largest value of the scan."""
+    values, starved = _sample(scan), -2 * np.log(2 * noise)
+    top = float(values.max())
+    return float(min(starved, top) if top > 1 and (values == top).mean() > 1e-4 and (values == top).sum() > 16 else starved)
+
+
+def typical_attenuation(volume: Array) -> float:
+    """The attenuation of the bulk of the object, in 1/mm: the median once air, under a third of it, is set aside.
+
+    The search comes up from a low guess, so that it stops at the tissue or plastic, not at the metal.
+    """
+    values = to_host(volume.ravel()[:: volume.size // 200_000 | 1])
+    values = np.sort(values[values > 0])
+    if not len(values):
+        return 0.0
+    level = values[np.searchsorted(np.cumsum(values), 0.15 * values.sum())]
+    for _ in range(10):
+        level = np.median(values[values > level / 3])
+    return float(level)

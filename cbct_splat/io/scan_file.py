@@ -1,0 +1,56 @@
+"""The .npz scan file. docs/formats.md lists its arrays."""
+
+from __future__ import annotations
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cbct_splat.arrays import to_host
+from cbct_splat.errors import InputError
+from cbct_splat.geometry import ConeBeam
+from cbct_splat.grid import Grid
+from cbct_splat.io.archives import read_arrays
+from cbct_splat.io.staging import staged
+from cbct_splat.physics.spectrum import Spectrum
+from cbct_splat.scan import Scan
+
+if TYPE_CHECKING:
+    from cbct_splat.simulation.simulator import Simulation
+
+_PAIRS = (("energies_kev", "spectrum"), ("volume_shape", "voxel_mm"))
+TRUTH = ("truth", "metal_fraction", "energy_kev")
+
+
+def read_scan_file(path: Path) -> Scan:
+    arrays = read_arrays(path, ("projections", "vectors"), (*_PAIRS[0], *_PAIRS[1], "centre_mm"))
+    for first, second in _PAIRS:
+        if (first in arrays) != (second in arrays):
+            raise InputError(f"{path} needs both {first!r} and {second!r}, or neither")
+    projections = arrays["projections"]
+    if projections.ndim != 3:
+        raise InputError(f"the projections in {path} must be (view, row, column), not of shape {projections.shape}")
+    spectrum = Spectrum(arrays["energies_kev"], arrays["spectrum"]) if "spectrum" in arrays else None
+    grid = None
+    if "voxel_mm" in arrays:
+        centre = arrays.get("centre_mm", np.zeros(3))
+        grid = Grid(arrays["volume_shape"].tolist(), arrays["voxel_mm"].squeeze().tolist(), centre.tolist())
+    return Scan(projections, ConeBeam(arrays["vectors"], projections.shape[1:]), spectrum, grid)
+
+
+def write_scan(path: str | PathLike[str], scan: Scan | Simulation, overwrite: bool = False) -> None:
+    """Write a scan, or a simulation's scan together with its truth."""
+    path, arrays = Path(path), dict[str, Any]()
+    if not isinstance(scan, Scan):
+        arrays, scan = {name: getattr(scan, name) for name in TRUTH}, scan.scan
+    arrays.update(projections=to_host(scan.projections), vectors=scan.geometry.vectors)
+    if scan.spectrum:
+        arrays.update(energies_kev=scan.spectrum.energies_kev, spectrum=scan.spectrum.weights)
+    if scan.grid:
+        arrays.update(volume_shape=scan.grid.shape, voxel_mm=scan.grid.voxel_mm, centre_mm=scan.grid.centre_mm)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: give the name of an .npz file")
+    with staged(path.parent, overwrite) as scratch, (scratch / path.name).open("wb") as file:
+        np.savez(file, **arrays)

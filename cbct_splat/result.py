@@ -1,0 +1,93 @@
+"""A reconstruction, and what can be asked of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from cbct_splat.backends import get_backend
+from cbct_splat.errors import InputError, positive
+from cbct_splat.gaussians import Gaussians
+from cbct_splat.geometry import ConeBeam
+from cbct_splat.grid import Grid
+from cbct_splat.model import Model
+from cbct_splat.physics.curve import relative_attenuation
+from cbct_splat.physics.materials import material
+from cbct_splat.physics.spectrum import Spectrum
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """`volume` is float32, (z, y, x), in 1/mm at `energy_kev`. `info` says how it was made and what was estimated.
+
+    Only the splat method has a `model` and a `history`. An FDK of a scan without a spectrum has no energy either.
+    """
+
+    volume: np.ndarray
+    grid: Grid
+    energy_kev: float | None = None
+    spectrum: Spectrum | None = None
+    model: Model | None = None
+    history: dict[str, np.ndarray] = field(default_factory=dict)
+    info: dict[str, Any] = field(default_factory=dict)
+    fitted_volume: np.ndarray | None = field(default=None, repr=False)  # at the model's energy, where `volume` is not
+
+    def _model(self, wanted: str) -> tuple[Model, np.ndarray]:
+        if self.model is None:
+            raise InputError(f"a result of {self.info.get('method', 'this method')} has no {wanted}: only the splat method does")
+        return self.model, self.volume if self.fitted_volume is None else self.fitted_volume
+
+    def _energy(self, energy_kev: float | None) -> tuple[float, float]:
+        if self.energy_kev is None:
+            raise InputError("this result has no energy, because its scan had no spectrum: give one, or --kvp")
+        return self.energy_kev, self.energy_kev if energy_kev is None else positive("energy_kev", energy_kev)
+
+    @property
+    def gaussians(self) -> Gaussians:
+        return self._model("Gaussians")[0].gaussians
+
+    def attenuation(self, energy_kev: float | None = None) -> np.ndarray:
+        """The volume at any energy, in 1/mm. The results of FDK, LI and NMAR scale as water does."""
+        own, wanted = self._energy(energy_kev)
+        if wanted == own:
+            return self.volume
+        if self.model is None:
+            return self.volume * np.float32(relative_attenuation([material("water")], wanted, own)[0])
+        model, volume = self._model("materials")
+        ratios = model.curve.shares @ relative_attenuation(model.curve.basis, wanted, model.curve.energy_kev)
+        return np.maximum(model.weighted(volume, self.grid, ratios, get_backend()), 0)
+
+    def at_energy(self, energy_kev: float) -> Result:
+        """This result with `volume` at another energy."""
+        fitted = None if self.model is None else self._model("materials")[1]
+        return replace(self, volume=self.attenuation(energy_kev), energy_kev=float(energy_kev), fitted_volume=fitted)
+
+    def hounsfield(self, energy_kev: float | None = None) -> np.ndarray:
+        """The volume in Hounsfield units, as float32: iron is far beyond int16."""
+        water = float(material("water").per_mm(self._energy(energy_kev)[1]))
+        return self.attenuation(energy_kev) * np.float32(1000 / water) - np.float32(1000)
+
+    def material(self) -> np.ndarray:
+        """Each voxel's material parameter u, averaged by attenuation: 0 is water and 1 is iron, and air reads 0.
+
+        With named materials u runs evenly over `model.curve.basis`, from the least attenuating to the most.
+        """
+        model, volume = self._model("materials")
+        weighted = model.weighted(volume, self.grid, model.curve.u, get_backend())
+        air = np.float32(0.02 * model.tie.levels_per_mm[0])
+        return np.where(volume > air, np.clip(weighted / np.maximum(volume, air), *model.curve.u[[0, -1]].tolist()), np.float32(0))
+
+    def project(self, geometry: ConeBeam, spectrum: Spectrum | None = None, backend: str = "auto") -> np.ndarray:
+        """The -log(I / I0) that the model predicts for any views, by default in the scan's own beam."""
+        model, volume = self._model("polychromatic projection")
+        geometry.check_views(self.grid)
+        return model.project(volume, self.grid, geometry, spectrum or self.spectrum or Spectrum.line(model.curve.energy_kev), get_backend(backend))
+
+    def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
+        """Write `volume.npy`, `result.json` and the model into `folder`. `cbct_splat.load` reads them back."""
+        from cbct_splat.io.result_folder import save
+
+        save(self, folder, overwrite)

@@ -1,0 +1,1 @@
+"""Scans of analytic phantoms, made without the Gaussian projector."""
