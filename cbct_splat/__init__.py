@@ -15,6 +15,7 @@ _HOMES = {
     "Grid": "grid",
     "InputError": "errors",
     "Phantom": "simulation.phantoms",
+    "Preparation": "settings",
     "Result": "result",
     "Scan": "scan",
     "Settings": "settings",
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from cbct_splat.reconstruction import reconstruct as reconstruct
     from cbct_splat.result import Result as Result
     from cbct_splat.scan import Scan as Scan
+    from cbct_splat.settings import Preparation as Preparation
     from cbct_splat.settings import Settings as Settings
     from cbct_splat.simulation.phantoms import Phantom as Phantom
     from cbct_splat.simulation.phantoms import Shape as Shape

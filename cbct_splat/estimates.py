@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cbct_splat.arrays import Array, to_host
+from cbct_splat.physics.materials import material
 from cbct_splat.scan import Scan
 
 LEAST_NOISE = 3e-4  # no model is better than this, even on data without noise
@@ -32,16 +33,17 @@ def estimate_ceiling(scan: Scan, noise: float) -> float:
     return float(min(starved, top) if top > 1 and (values == top).mean() > 1e-4 and (values == top).sum() > 16 else starved)
 
 
-def typical_attenuation(volume: Array) -> float:
+def typical_attenuation(volume: Array, energy_kev: float) -> float:
     """The attenuation of the bulk of the object, in 1/mm: the median once air, under a third of it, is set aside.
 
-    The search comes up from a low guess, so that it stops at the tissue or plastic, not at the metal.
+    The search comes up from the faintest that is clearly matter, so that it stops at tissue or plastic, not at metal.
     """
-    values = to_host(volume.ravel()[:: volume.size // 200_000 | 1])
-    values = np.sort(values[values > 0])
+    values = to_host(volume.ravel()[:: volume.size // 200_000 | 1]).astype(float)
+    values = values[values > 0]
     if not len(values):
         return 0.0
-    level = values[np.searchsorted(np.cumsum(values), 0.15 * values.sum())]
-    for _ in range(10):
-        level = np.median(values[values > level / 3])
-    return float(level)
+    faintest = min(0.1 * (values**3).sum() / (values**2).sum(), 0.3 * float(material("water").per_mm(energy_kev)))
+    level = 0.0
+    for _ in range(8):
+        level = float(np.median(values[values > max(level / 3, faintest)]))
+    return level

@@ -93,7 +93,10 @@ class Orbit:
         """The angle that each (view, column) stands for, split smoothly with the ray that runs the other way.
 
         One rule covers full turns (a half), short scans (Parker's weights), offset detectors and uneven steps.
+        Off a plane, every ray counts alike.
         """
+        if not self.is_planar:
+            return np.full((len(self.geometry), self.geometry.detector_shape[1]), np.pi / len(self.geometry))
         order, gaps, closed = self._gaps()
         steps = np.empty(len(order))
         steps[order] = (gaps[1:] + gaps[:-1]) / 2
@@ -109,6 +112,21 @@ class Orbit:
         fans, angles = self.fan_angles(np.arange(self.geometry.detector_shape[1])), self.angles[:, None]
         own = trust(angles, fans) + 1e-12
         return steps[:, None] * own / (own + trust(angles + np.pi + 2 * fans, -fans))
+
+    def check_plausible(self) -> None:
+        """Refuse a circular scan whose numbers can only come from a slip of units."""
+        upright = Orbit.of(self.geometry.transposed()) if self.is_sideways else self
+        if len(self.geometry) < 3 or not self.is_planar:
+            return
+        low, high = np.degrees(upright._fan_limits())
+        if high - low > 120:
+            pitch = np.linalg.norm(self.geometry.column_steps[0])
+            raise InputError(
+                f"with pixels of {pitch:g} mm the detector spans {high - low:.0f} degrees: "
+                "pixel_mm is the size of one pixel in mm, not a number of pixels or of micrometres"
+            )
+        if low > 0 or high < 0:
+            raise InputError("the axis of rotation falls beside the detector: offsets are in mm, not in pixels")
 
     def field_of_view(self) -> Grid:
         """The box around the cylinder that the scan sees, at the detector's resolution."""

@@ -77,6 +77,15 @@ class FilteredBackprojector:
         self.by_column = backend.asarray((along**2).sum(axis=2)[:, None])
         self.by_row = backend.asarray(((down**2).sum(axis=2) - ((geometry.centres - geometry.sources) ** 2).sum(axis=1)[:, None])[..., None])
 
+        # On a helix or a free path a voxel is in only some of the views, which then count for more.
+        self.boost = None
+        if not orbit.is_planar:
+            seen, cameras = backend.xp.zeros(grid.shape[::-1], backend.dtype), backend.asarray(geometry.in_voxels(grid).cameras())
+            for views in batches(geometry, backend.batch_pixels):
+                backend.backproject(backend.asarray(np.ones((views.stop - views.start, rows, columns))), cameras[views], seen)
+            everywhere = len(geometry) * float(np.mean((distance / np.linalg.norm(geometry.sources - orbit.centre, axis=1)) ** 2))
+            self.boost = everywhere / backend.xp.maximum(seen, 0.5 * float(seen.max()) + 1e-30)
+
     def __call__(self, read: Callable[[slice], Array], first: int = 0, stride: int = 1) -> Array:
         """The volume, from the line integrals that `read` gives for a slice of the views.
 
@@ -91,4 +100,4 @@ class FilteredBackprojector:
             weights = self.gain[views] / xp.sqrt(self.by_column[views] + self.by_row[views])
             xp.multiply(images, weights, out=weighted[..., self.before : self.before + images.shape[2]])
             backend.backproject(backend.convolve_rows(weighted, self.response)[..., : self.width], self.cameras[views], volume)
-        return xp.ascontiguousarray(volume.T)
+        return xp.ascontiguousarray((volume if self.boost is None else volume * self.boost).T)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from os import PathLike
 
 import numpy as np
@@ -25,9 +25,10 @@ from cbct_splat.io.reading import read_scan
 from cbct_splat.memory import require_memory
 from cbct_splat.orbit import Orbit
 from cbct_splat.physics.materials import checked_energies, material
+from cbct_splat.prepare import prepare
 from cbct_splat.result import Result
 from cbct_splat.scan import Scan
-from cbct_splat.settings import METHODS, Settings
+from cbct_splat.settings import METHODS, Preparation, Settings
 
 
 def working_bytes(pixels: float, voxels: float, method: str = "splat") -> float:
@@ -46,6 +47,7 @@ def reconstruct(
     materials: Sequence[str] = (),
     energy_kev: float | None = None,
     window: str = "ramp",
+    preparation: Preparation | bool = True,
     progress: bool | None = None,
 ) -> Result:
     """Reconstruct a scan, or what `read_scan` reads from a path.
@@ -56,6 +58,7 @@ def reconstruct(
     preset: "fast", "default" or "best". For finer control give `settings` instead.
     materials: what the object is made of, or only its metals, such as ["Au", "C2H4:0.94"].
     energy_kev: the energy of `Result.volume`; by default the spectrum's mean.
+    preparation: whether to mend the air level, bad pixels, rings and alignment first, or values to use for them.
     progress: whether to draw a progress bar; by default only on a terminal.
     """
     if method not in METHODS:
@@ -70,31 +73,39 @@ def reconstruct(
     if not isinstance(scan, Scan | str | PathLike):
         raise InputError(f"reconstruct takes a Scan or a path, not {type(scan).__name__}: wrap projections in cbct_splat.Scan")
     scan = scan if isinstance(scan, Scan) else read_scan(scan)
-    if scan.spectrum is None and (method == "splat" or energy_kev is not None):
+    if scan.spectrum is None and (method != "fdk" or energy_kev is not None):
         raise InputError(
             "the scan has no spectrum: give the tube's voltage and filter (--kvp 90 --filter Al:0.5), "
             "or a Spectrum such as Spectrum.tube(90, {'Al': 0.5}) or Spectrum.line(60)"
         )
     if not isinstance(grid, Grid | None):
         raise InputError(f"grid must be a Grid, not {type(grid).__name__}")
-    grid = grid or scan.grid or Orbit.of(scan.geometry).field_of_view()
+    orbit = Orbit.of(scan.geometry)
+    orbit.check_plausible()
+    if method != "splat" and not orbit.is_planar:
+        raise InputError(f"{method} needs a circular orbit, and this source leaves its plane: use the splat method")
+    grid = grid or scan.grid or orbit.field_of_view()
     scan.geometry.check_views(grid)
     require_memory(working_bytes(scan.projections.size, math.prod(grid.shape), method), f"a volume of {grid.shape}", device.free_bytes())
 
     start = time.perf_counter()
-    scan = matched_to(replace(scan, projections=device.resident(scan.projections)), grid)
+    scan, found = scan.with_projections(device.resident(scan.projections)), {}
+    if preparation:
+        scan, found = prepare(scan, None if preparation is True else preparation)
+    scan = matched_to(scan, grid)
     if method == "splat" and scan.spectrum:
         layout = "Reconstructing {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
         with tqdm(total=1.0, bar_format=layout, disable=None if progress is None else not progress, mininterval=0.5) as bar:
             result = splat(scan, scan.spectrum, grid, named, settings, device, lambda done: bar.update(done - bar.n))
         result.info.update(settings=asdict(settings), materials=[each.name for each in named])
     else:
-        if method == "fdk":
-            volume = fdk_volume(scan, grid, device, gain, min(named, key=lambda each: each.density_g_cm3, default=None))
-        else:
-            volume = inpainted_volume(scan, grid, device, gain, normalise=method == "nmar")
         energy = scan.spectrum.mean_kev if scan.spectrum else None
+        if method != "fdk" and energy:
+            volume = inpainted_volume(scan, grid, energy, device, gain, normalise=method == "nmar")
+        else:
+            volume = fdk_volume(scan, grid, device, gain, min(named, key=lambda each: each.density_g_cm3, default=None))
         result = Result(to_host(volume).astype(np.float32, copy=False), grid, energy, scan.spectrum, info={"window": window})
+    result.info.update(preparation=found, scan=scan.notes)
     result.info.update(method=method, backend=device.name, seconds=time.perf_counter() - start, version=__version__)
     return result if energy_kev is None else result.at_energy(energy_kev)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class Scan:
     geometry: ConeBeam
     spectrum: Spectrum | None = None
     grid: Grid | None = None
+    notes: dict[str, str] = field(default_factory=dict)  # what a reader understood and assumed
 
     def __post_init__(self) -> None:
         for name, kind in (("geometry", ConeBeam), ("spectrum", Spectrum), ("grid", Grid)):
@@ -57,6 +58,9 @@ class Scan:
     def __getitem__(self, views: slice | np.ndarray) -> Scan:
         """Some of the views."""
         return replace(self, projections=self.projections[views], geometry=self.geometry[views])
+
+    def with_projections(self, projections: Array) -> Scan:
+        return self if projections is self.projections else replace(self, projections=projections)
 
     def binned(self, factor: int) -> Scan:
         """The scan of a detector with pixels `factor` times as large: intensities are averaged, leftover edges cut."""

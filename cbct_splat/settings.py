@@ -88,3 +88,21 @@ class Settings:
             coarse_to_fine=False, ray_weights=False, sharpness=0.0, ssim_weight=0.25, tv_weight=3.0, detail_passes=0.0,
         )  # fmt: skip
         return replace(paper, **changes)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What to mend before reconstructing. None is estimated from the data; a value is taken as it is."""
+
+    air_level: float | None = None
+    axis_shift_px: float | None = None
+    roll_deg: float | None = None
+    reverse: bool | None = None
+    bad_pixels: bool = True
+    rings: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("air_level", "axis_shift_px", "roll_deg"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Real) and math.isfinite(value)):
+                raise InputError(f"{name} must be a number, or None to estimate it, not {value!r}")

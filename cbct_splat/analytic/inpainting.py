@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from cbct_splat.analytic.fdk import linearisation
 from cbct_splat.arrays import Array, namespace
 from cbct_splat.backends.protocol import Backend
@@ -27,7 +25,7 @@ def bridged(images: Array, trace: Array) -> Array:
     return out.reshape(images.shape)
 
 
-def inpainted_volume(scan: Scan, grid: Grid, backend: Backend, window: Window, normalise: bool) -> Array:
+def inpainted_volume(scan: Scan, grid: Grid, energy_kev: float, backend: Backend, window: Window, normalise: bool) -> Array:
     """LI, or with `normalise` NMAR, whose prior comes from the LI volume. The metal is put back from FDK."""
     xp, linearise = backend.xp, linearisation(scan.spectrum, backend)
     backproject, projector = FilteredBackprojector(scan.geometry, grid, backend, window), VoxelProjector(scan.geometry, grid, backend)
@@ -36,9 +34,8 @@ def inpainted_volume(scan: Scan, grid: Grid, backend: Backend, window: Window, n
         return linearise(backend.asarray(scan.projections[views]))
 
     first = backproject(measured)
-    bulk = typical_attenuation(backend.ndimage.uniform_filter(first, 3))
-    titanium = float(material("Ti").per_mm(scan.spectrum.mean_kev)) if scan.spectrum else np.inf
-    metal = first > min(METAL * bulk, titanium)
+    bulk = typical_attenuation(backend.ndimage.uniform_filter(first, 3), energy_kev)
+    metal = first > min(METAL * bulk, float(material("Ti").per_mm(energy_kev)))
     shadow = projector.of(backend.asarray(metal))
 
     def fill(images: Array, views: slice) -> Array:

@@ -27,6 +27,8 @@ STRENGTH, EDGE, AIR = 0.5, 10.0, 0.2  # of the total variation, where it relents
 VIEWS_PER_VOXEL = 1.3  # in each subset, for each voxel across the grid
 LARGEST_GAIN, MOMENTUM = 1.2, 0.6  # with momentum m the iteration is stable up to a gain of (2 + 2 m) / (1 + 2 m)
 REHARDEN_AT, REHARDEN_BY = 0.4, 0.7  # when, and how far, the voxels replace the Gaussians as the source of hardening
+UNRESOLVED = (3e-4, 1e-3)  # the range over which voxels change from nodes to means
+SIDE_WEIGHT = 0.1  # of each neighbour in such a mean
 
 
 def dense_share(table: Array, survey: Survey, backend: Backend) -> Array:
@@ -46,32 +48,33 @@ class DetailPass:
         self.dense = portion(table, kept)
         self.metal = voxel_means(self.dense[:10], grid, backend)[0]
         self.start = backend.voxelise(portion(table, 1 - kept)[:10], grid, SAMPLE_BLUR / 2)[0]
-        self.integrals, self.trust, ray_noise = self._linear_rays(table)
+
+        self.sample = slice(0, len(geometry), -(-len(geometry) // 8))
+        _, self.sample_photons, variance, predicted = map(to_host, self._linearise(table, self.sample))
+        self.sample_shadow = predicted >= min(0.05 * predicted.max(), 0.1)
+        typical = float(np.median(self.sample_photons[self.sample_shadow]))
+        trusted = FULL_TRUST * max(typical, float(np.quantile(variance[self.sample_shadow], 0.25)))
         self.pitch = float(geometry.pixel_at(grid.centre_mm).mean()) / grid.voxel_mm
-        self.noise = ray_noise * math.pi * math.sqrt(self.pitch / (12 * len(geometry))) / grid.voxel_mm
+        self.noise = math.pi * math.sqrt(typical * self.pitch / (12 * len(geometry))) / grid.voxel_mm  # of FDK
+
+        self.integrals, self.trust = (backend.xp.empty(survey.scan.projections.shape, backend.dtype) for _ in range(2))
+        for views in batches(geometry, backend.batch_pixels):
+            self.integrals[views], _, variance, _ = self._linearise(table, views)
+            self.trust[views] = backend.xp.minimum(trusted / variance, 1)
 
     def _splat(self, table: Array, views: slice) -> Array:
         return self.backend.project(table, self.cameras[views], self.survey.scan.geometry.detector_shape)
 
-    def _linear_rays(self, table: Array) -> tuple[Array, Array, float]:
-        """The line integrals of all but the dense Gaussians, the trust in each from 0 to 1, and their typical noise."""
-        backend, xp, scan = self.backend, self.backend.xp, self.survey.scan
-        integrals, variance = (xp.empty(scan.projections.shape, backend.dtype) for _ in range(2))
-        samples = []
-        for views in batches(scan.geometry, backend.batch_pixels):
-            measured, paths = backend.asarray(scan.projections[views]), self._splat(table, views)
-            predicted, slopes = backend.attenuate(paths, self.beam)
-            metal = self._splat(self.dense[:10], views)[:, 0]
-            integrals[views] = paths[:, 0] - metal + (measured - predicted) / slopes[:, 0]
-            photons = self.survey.noise**2 * xp.exp(xp.minimum(measured, 40)) / slopes[:, 0] ** 2
-            variance[views] = photons + EDGE_ERROR**2 * squared_steps(metal) + (PATH_ERROR * metal) ** 2
-            variance[views] *= 1 + 1e6 * (measured >= self.survey.ceiling).astype(backend.dtype)
-            samples.append(xp.stack([each.ravel()[:: measured.size // 4096 | 1] for each in (photons, variance[views], predicted)]))
-        photons, total, predicted = to_host(xp.concatenate(samples, axis=1))
-        inside = predicted >= min(0.05 * predicted.max(), 0.1)
-        typical = float(np.median(photons[inside]))
-        xp.divide(FULL_TRUST * max(typical, float(np.quantile(total[inside], 0.25))), variance, out=variance)
-        return integrals, xp.minimum(variance, 1, out=variance), typical**0.5
+    def _linearise(self, table: Array, views: slice) -> tuple[Array, ...]:
+        """The line integrals of all but the dense Gaussians, their variance from photons and in all, and the model."""
+        backend, xp = self.backend, self.backend.xp
+        measured, paths = backend.asarray(self.survey.scan.projections[views]), self._splat(table, views)
+        predicted, slopes = backend.attenuate(paths, self.beam)
+        metal = self._splat(self.dense[:10], views)[:, 0]
+        photons = self.survey.noise**2 * xp.exp(xp.minimum(measured, 40)) / slopes[:, 0] ** 2
+        variance = photons + EDGE_ERROR**2 * squared_steps(metal) + (PATH_ERROR * metal) ** 2
+        variance = xp.where(measured < self.survey.ceiling, variance, variance + 1e6)
+        return paths[:, 0] - metal + (measured - predicted) / slopes[:, 0], photons, variance, predicted
 
     def _reharden(self, heavy: list[Array]) -> None:
         """Make the rays monochromatic again, with the light Gaussians' channels after the first given as volumes."""
@@ -107,15 +110,45 @@ class DetailPass:
         subsets = int(np.clip(views / (VIEWS_PER_VOXEL * survey.width_voxels), 1, 8))
         backproject = FilteredBackprojector(survey.scan.geometry, survey.grid, backend, self._window(views / subsets))
         strength, steps = max(STRENGTH * settings.smoothing, 1e-6) * self.noise, math.ceil(settings.detail_passes * subsets)
-        offset = self.metal - AIR * settings.smoothing * self.noise / (1 + (self.start / self.noise) ** 2)
+        air = AIR * settings.smoothing * self.noise / (1 + (self.start / self.noise) ** 2)
         flux = backend.xp.zeros((3, *(length + 1 for length in survey.grid.shape)), backend.dtype)
 
         volume = ahead = self.start
+        pace, least = 1.0, math.inf
         for step in range(steps):
             if len(self.dense) > 10 and settings.detail_passes >= 3 and step == round(REHARDEN_AT * steps):
                 self._reharden([volume * weight for weight in hardening(volume + self.metal)])
-            noisy = ahead + offset + subsets * backproject(self._misfit(ahead), step % subsets, subsets)
-            better = backend.denoise(noisy, flux, strength, EDGE * self.noise, 4) - self.metal
+                least = math.inf
+            correction = subsets * backproject(self._misfit(ahead), step % subsets, subsets)
+            size = float((correction * correction).sum())
+            if size > 3 * least:  # on an unusual trajectory FDK can overshoot
+                pace, least = pace / 2, math.inf
+            least = min(least, size)
+            noisy = ahead + self.metal + pace * (correction - air)
+            better = backend.denoise(noisy, flux, pace * strength, EDGE * self.noise, 4) - self.metal
             volume, ahead = better, better + min(step / (step + 3), MOMENTUM) * (better - volume)
             progress((step + 1) / steps)
+        return self._averaged(volume)
+
+    def unresolved(self, volume: Array) -> float:
+        """How much of the edges in the rays `volume` cannot follow: pixel-to-pixel misfit for each squared step."""
+        model = self.projector.of(volume)(self.sample)
+        misfit, steps, trust = map(to_host, (self.integrals[self.sample] - model, squared_steps(model), self.trust[self.sample]))
+        chosen = (self.sample_shadow & (trust > 0.5))[..., 1:-1] & (np.minimum(trust[..., 2:], trust[..., :-2]) > 0.5)
+        if chosen.sum() < 100:
+            return 0.0
+        photons = self.sample_photons[..., 1:-1][chosen]
+        rough, steps = np.diff(misfit, 2)[chosen] ** 2 / 6 / photons, steps[..., 1:-1][chosen] / photons
+        edges, flats = steps >= np.quantile(steps, 0.8), steps <= np.median(steps)
+        excess = rough[edges].mean() - rough[flats].mean() - 3 * rough[flats].std() / math.sqrt(edges.sum())
+        return float(excess / max(steps[edges].mean() - steps[flats].mean(), 1e-9))
+
+    def _averaged(self, volume: Array) -> Array:
+        """The values so far are the nodes of an interpolation, which rings at edges that are sharper than a voxel.
+
+        Where the rays show such edges, take that interpolation's mean over each voxel, which does not ring.
+        """
+        side = SIDE_WEIGHT * float(np.interp(self.unresolved(volume), UNRESOLVED, (0, 1)))
+        for axis in range(3 if side else 0):
+            volume = (1 - 3 * side) * volume + 3 * side * self.backend.ndimage.uniform_filter1d(volume, 3, axis=axis, mode="nearest")
         return volume

@@ -44,7 +44,7 @@ def survey(scan: Scan, grid: Grid, energy_kev: float, backend: Backend) -> tuple
     width = BLUR_VOXELS * grid.voxel_mm / float(scan.geometry.pixel_at(grid.centre_mm).min())
     volume = fdk_volume(scan, grid, backend, lambda frequency: np.exp(-2 * (np.pi * width * frequency) ** 2))
     volume = backend.ndimage.uniform_filter1d(volume, 3, axis=int(axis.argmax()), mode="nearest") * 0.55 + volume * 0.45
-    bulk = typical_attenuation(volume)
+    bulk = typical_attenuation(volume, energy_kev)
     if not bulk:
         raise InputError("the scan shows no object: the projections must be -log(I / I0), above zero behind the sample")
     dense = min(DENSE * bulk, float(material("Ti").per_mm(energy_kev)))

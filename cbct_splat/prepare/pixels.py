@@ -1,0 +1,76 @@
+"""Faults that stay with a pixel while the object turns: dead and hot pixels, and the uneven gains that make rings."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import ndimage
+
+from cbct_splat.arrays import Array, namespace, to_host
+
+MOST_BAD = 0.05  # of the pixels: more than this is a feature of the image, such as clipped air
+
+
+def _median_of_three(image: np.ndarray, axis: int, reach: int = 1) -> np.ndarray:
+    index = np.arange(image.shape[axis])
+    last = len(index) - 1
+    before, after = (image.take(np.clip(last - np.abs(last - np.abs(index + step)), 0, last), axis) for step in (-reach, reach))
+    return np.clip(image, np.minimum(before, after), np.maximum(before, after))
+
+
+def bad_pixels(projections: Array, noise: float) -> np.ndarray:
+    """Pixels that are stuck, or that stand alone far from their neighbours in every view, (row, column).
+
+    A wire on the axis of rotation also stays put, but it makes a line, and its values are not stuck.
+    """
+    if len(projections) < 8:
+        return np.zeros(projections.shape[1:], bool)
+    few = projections[:: max(len(projections) // 12, 1)].astype(np.float32)
+    mean, low, high = (to_host(each) for each in (few.mean(axis=0), few.min(axis=0), few.max(axis=0)))
+    axes = [axis for axis in (0, 1) if mean.shape[axis] > 2]
+    if not axes:
+        return np.zeros(mean.shape, bool)
+    limit = 0.1 + 8 * noise * np.exp(np.minimum(ndimage.grey_opening(mean, 3), 20) / 2) / len(few) ** 0.5
+    off = [np.maximum(*(np.abs(mean - _median_of_three(mean, axis, reach)) for reach in (1, 2))) for axis in axes]
+    stuck = (low == high) & (np.max(off, axis=0) > limit) & (ndimage.uniform_filter((low < high) * 1.0, 5) > 0.3)
+    alone = np.min([np.abs(mean - _median_of_three(mean, axis)) for axis in axes], axis=0) > limit
+    if alone.any():  # in every view, and not only on average
+        rows, columns = np.nonzero(alone)
+        sides = (to_host(few[:, rows, np.clip(columns + step, 0, mean.shape[1] - 1)]) for step in (-1, 1))
+        excess = to_host(few[:, rows, columns]) - sum(sides) / 2
+        alone[rows, columns] = np.abs(np.median(excess, axis=0)) > np.maximum(0.75 * limit[rows, columns], 2 * excess.std(axis=0))
+    bad = stuck | alone
+    return bad if bad.mean() <= MOST_BAD else np.zeros_like(bad)
+
+
+def mend(images: Array, bad: np.ndarray) -> Array:
+    """Replace, in place, the `bad` pixels of every image by a mean of the nearest good ones."""
+    xp, (rows, columns) = namespace(images), np.nonzero(bad)
+    nearest = ndimage.distance_transform_edt(bad, return_distances=False, return_indices=True)
+    total, weights = 0, np.zeros(len(rows), np.float32)
+    for down, along in ((-1, 0), (1, 0), (0, -1), (0, 1)):
+        at = np.clip(rows + down, 0, bad.shape[0] - 1), np.clip(columns + along, 0, bad.shape[1] - 1)
+        weight = np.where(bad[at], 1e-3, 1).astype(np.float32)
+        total, weights = total + images[:, nearest[0][at], nearest[1][at]] * xp.asarray(weight), weights + weight
+    images[:, rows, columns] = total / xp.asarray(weights)
+    return images
+
+
+def ring_pattern(projections: Array, noise: float) -> np.ndarray:
+    """Each pixel's own offset, (row, column): zeros unless the mean view is rough all over, beyond its noise."""
+    mean = to_host(projections.mean(axis=0, dtype=np.float32))
+    if len(projections) < 8 or mean.shape[1] < 16:
+        return np.zeros_like(mean)
+    expected = noise * np.exp(np.minimum(mean[:, 2:-2], 20) / 2) / len(projections) ** 0.5
+    rough = np.abs(np.diff(mean, 4)) / 70**0.5  # a fourth difference, to which a smooth object adds almost nothing
+    spread = 1.4826 * float(np.median(rough))
+    if 1.4826 * np.median(rough / expected) < 2.5 or spread < 5e-4:
+        return np.zeros_like(mean)
+    # What is left after smoothing along the rows. Anything much larger than the rest belongs to the object.
+    pattern = np.zeros_like(mean)
+    for _ in range(3):
+        base = mean - pattern
+        robust = ndimage.median_filter(base, (1, 5), mode="mirror")
+        smooth = 2 * ndimage.gaussian_filter1d(robust, 3, mode="mirror") - ndimage.gaussian_filter1d(robust, 3 * 2**0.5, mode="mirror")
+        steep = ndimage.uniform_filter((robust - smooth) ** 2, (3, 5)) / spread**2
+        pattern = np.clip(mean - (smooth + (robust - smooth) * steep / (1 + steep)), -4 * spread, 4 * spread)
+    return pattern
