@@ -1,4 +1,4 @@
-"""Metal artifact reduction for cone-beam CT: 3D Gaussians, projected through the real spectrum and fitted to the scan."""
+"""Metal artifact reduction for cone-beam CT: 3D Gaussians fitted to the scan through its real spectrum."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _HOMES = {
     "Scan": "scan",
     "Settings": "settings",
     "Shape": "simulation.phantoms",
-    "Simulation": "simulation.simulator",
+    "Simulation": "metrics",
     "Spectrum": "physics.spectrum",
     "fdk": "reconstruction",
     "get_backend": "backends",
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from cbct_splat.io.reading import read_scan as read_scan
     from cbct_splat.io.result_folder import load as load
     from cbct_splat.io.scan_file import write_scan as write_scan
+    from cbct_splat.metrics import Simulation as Simulation
     from cbct_splat.metrics import score as score
     from cbct_splat.physics.spectrum import Spectrum as Spectrum
     from cbct_splat.reconstruction import fdk as fdk
@@ -53,7 +54,6 @@ if TYPE_CHECKING:
     from cbct_splat.settings import Settings as Settings
     from cbct_splat.simulation.phantoms import Phantom as Phantom
     from cbct_splat.simulation.phantoms import Shape as Shape
-    from cbct_splat.simulation.simulator import Simulation as Simulation
     from cbct_splat.simulation.simulator import simulate as simulate
 
 

@@ -27,7 +27,7 @@ class Agreement(NamedTuple):
 
 
 def random_table(rng: np.random.Generator, count: int, channels: int, spread_mm: float) -> np.ndarray:
-    """Anisotropic Gaussians from a fiftieth to a tenth of `spread_mm` wide. Half have nothing past the first channel."""
+    """Anisotropic Gaussians from a fiftieth to a tenth of `spread_mm` wide. Half are only in channel 0."""
     factors = rng.normal(0, 0.03, (6, count))
     factors[[0, 2, 5]] = rng.uniform(0.02, 0.1, (3, count))
     weights = rng.uniform(0.2, 1, (channels, count)) * (0.1 * spread_mm) ** 2
@@ -39,7 +39,9 @@ def _operations(channels: int) -> dict[str, tuple[float, Callable[[Backend], Any
     """Odd sizes, a rolled and an upright detector, and Gaussians that hang over every edge."""
     rng, shape, grid = np.random.default_rng(0), (37, 45), Grid((19, 21, 23), 0.9, (0.7, -0.4, 0.3))
     upright, rolled = (
-        ConeBeam.circular([3, 44, 131, 200, 295], 80, 190, shape, (1.2, 1.1), axis_offset_mm=0.8, detector_roll_deg=roll)
+        ConeBeam.circular(
+            [3, 44, 131, 200, 295], 80, 190, shape, (1.2, 1.1), axis_offset_mm=0.8, detector_roll_deg=roll
+        )
         for roll in (0, 4)
     )
     geometry = ConeBeam(np.vstack([upright.vectors[:3], rolled.vectors[3:]]), shape)
@@ -47,7 +49,10 @@ def _operations(channels: int) -> dict[str, tuple[float, Callable[[Backend], Any
     images, volumes = rng.normal(size=(5, channels, *shape)), rng.normal(size=(channels, *grid.shape))
     beam = np.column_stack([np.log(rng.dirichlet(np.ones(7))), rng.uniform(0.3, 3, (7, channels))])
     predicted, measured, weights = rng.uniform(0.1, 2, (3, 5, *shape))
-    gradient, state = rng.normal(size=table.shape), np.vstack([rng.normal(size=(10, 203)), rng.uniform(0.5, 2, (10, 203))])
+    gradient, state = (
+        rng.normal(size=table.shape),
+        np.vstack([rng.normal(size=(10, 203)), rng.uniform(0.5, 2, (10, 203))]),
+    )
 
     def adam(b: Backend) -> tuple[Any, Any]:
         moved, moments = b.asarray(table.copy()), b.asarray(state.copy())
@@ -69,7 +74,10 @@ def _operations(channels: int) -> dict[str, tuple[float, Callable[[Backend], Any
         "adam_step": (GRADIENT, adam),
         "denoise": (FORWARD, given("denoise", volumes[0] + 1, np.zeros((3, *np.add(grid.shape, 1))), 0.3, 2.0, 3)),
         "backproject": (FORWARD, lambda b: FilteredBackprojector(geometry, grid, b)(b.asarray(measured).__getitem__)),
-        "project_volume": (FORWARD, lambda b: VoxelProjector(geometry, grid, b).of(b.asarray(volumes[0] + 1))(slice(None))),
+        "project_volume": (
+            FORWARD,
+            lambda b: VoxelProjector(geometry, grid, b).of(b.asarray(volumes[0] + 1))(slice(None)),
+        ),
     }
 
 
@@ -78,6 +86,9 @@ def compare_backends(tested: Backend, trusted: Backend, channels: int = 2) -> li
     rows = []
     for name, (limit, run) in _operations(channels).items():
         found, wanted = (output if isinstance(output, tuple) else (output,) for output in (run(tested), run(trusted)))
-        errors = [np.linalg.norm(to_host(a) - to_host(b)) / np.linalg.norm(to_host(b)) for a, b in zip(found, wanted, strict=True)]
+        errors = [
+            np.linalg.norm(to_host(a) - to_host(b)) / np.linalg.norm(to_host(b))
+            for a, b in zip(found, wanted, strict=True)
+        ]
         rows.append(Agreement(name, float(np.max(errors)), limit))
     return rows

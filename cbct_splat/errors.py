@@ -11,6 +11,10 @@ class InputError(ValueError):
     """A scan, geometry, spectrum, file or setting that cannot be used."""
 
 
+class NoImagesError(InputError):
+    """A scanner's file that came without any of its images."""
+
+
 class BackendError(RuntimeError):
     """A back end that does not exist or cannot run on this machine."""
 

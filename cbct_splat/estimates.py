@@ -20,29 +20,44 @@ def estimate_noise(scan: Scan) -> float:
 
     It comes from the median of a mixed second difference, which edges hardly move. Clipped pixels are left out.
     """
-    values = _sample(scan) if scan.geometry.detector_shape[0] > 1 else to_host(scan.projections).astype(np.float32).swapaxes(0, 1)
+    values = (
+        _sample(scan)
+        if scan.geometry.detector_shape[0] > 1
+        else to_host(scan.projections).astype(np.float32).swapaxes(0, 1)
+    )
     rough = np.abs(np.diff(np.diff(values, axis=1), axis=2)) / 2 * np.exp(-values[:, 1:, 1:] / 2)
     rough = rough[rough > 0]
-    return max(1.4826 * float(np.median(rough[:: len(rough) // 100_000 + 1])), LEAST_NOISE) if len(rough) else LEAST_NOISE
+    return (
+        max(1.4826 * float(np.median(rough[:: len(rough) // 100_000 + 1])), LEAST_NOISE) if len(rough) else LEAST_NOISE
+    )
 
 
 def estimate_ceiling(scan: Scan, noise: float) -> float:
     """The -log T from which rays are starved: under four photons, or clipped at the largest value of the scan."""
     values, starved = _sample(scan), -2 * np.log(2 * noise)
     top = float(values.max())
-    return float(min(starved, top) if top > 1 and (values == top).mean() > 1e-4 and (values == top).sum() > 16 else starved)
+    return float(
+        min(starved, top) if top > 1 and (values == top).mean() > 1e-4 and (values == top).sum() > 16 else starved
+    )
 
 
-def typical_attenuation(volume: Array, energy_kev: float) -> float:
+def typical_attenuation(volume: Array, energy_kev: float | None) -> float:
     """The attenuation of the bulk of the object, in 1/mm: the median once air, under a third of it, is set aside.
 
     The search comes up from the faintest that is clearly matter, so that it stops at tissue or plastic, not at metal.
+    Without an energy it does not take the units to be physical.
     """
     values = to_host(volume.ravel()[:: volume.size // 200_000 | 1]).astype(float)
     values = values[values > 0]
     if not len(values):
         return 0.0
-    faintest = min(0.1 * (values**3).sum() / (values**2).sum(), 0.3 * float(material("water").per_mm(energy_kev)))
+    top = (values**3).sum() / (values**2).sum()
+    clear = (
+        0.3 * float(material("water").per_mm(energy_kev))
+        if energy_kev
+        else max(0.5 * float(volume.mean()), 0.005 * top)
+    )
+    faintest = min(0.1 * top, clear)
     level = 0.0
     for _ in range(8):
         level = float(np.median(values[values > max(level / 3, faintest)]))

@@ -19,6 +19,17 @@ def _pair(name: str, value: Any) -> np.ndarray:
     return np.broadcast_to(numbers, 2)
 
 
+def bin_layout(shape: tuple[int, ...], factor: int) -> tuple[tuple[int, ...], ...]:
+    """The first pixel, the number of bins and the size of one, each as (row, column). Leftover edges are cut evenly."""
+    sizes = [min(factor, length) for length in shape]
+    return tuple(
+        zip(
+            *((length % size // 2, length // size, size) for length, size in zip(shape, sizes, strict=True)),
+            strict=True,
+        )
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class ConeBeam:
     """A point source and a flat detector of (rows, columns) pixels, on any trajectory.
@@ -70,7 +81,14 @@ class ConeBeam:
         angles = np.radians(finite_numbers("angles_deg", angles_deg))
         if angles.ndim != 1 or not len(angles):
             raise InputError(f"angles_deg must be a list with one angle for each view, not of shape {angles.shape}")
-        radius, distance = positive("source_origin_mm", source_origin_mm), positive("source_detector_mm", source_detector_mm)
+        if len(angles) > 12 and np.degrees(np.ptp(angles)) < 2.05 * np.pi:
+            raise InputError(
+                f"the angles span only {np.degrees(np.ptp(angles)):.3g}: they must be in degrees, not radians"
+            )
+        radius, distance = (
+            positive("source_origin_mm", source_origin_mm),
+            positive("source_detector_mm", source_detector_mm),
+        )
         if distance < radius:
             raise InputError(
                 f"source_detector_mm ({distance:g}) is less than source_origin_mm ({radius:g}): "
@@ -119,11 +137,14 @@ class ConeBeam:
         """(view, 12): the source, the ray to pixel (0, 0), and the steps to the next column and the next row."""
         return np.hstack([self.sources, self.rays(0, 0), self.column_steps, self.row_steps])
 
-    def window(self, first: tuple[int, int], shape: tuple[int, ...], binning: tuple[int, int] = (1, 1)) -> ConeBeam:
+    def window(self, first: tuple[int, ...], shape: tuple[int, ...], binning: tuple[int, ...] = (1, 1)) -> ConeBeam:
         """The detector of `shape` bins that starts at the pixel `first`. It may reach beyond this one."""
         row, column = np.array(first) + (np.array(shape) * binning - 1) / 2
         steps = self.column_steps * binning[1], self.row_steps * binning[0]
         return ConeBeam(np.hstack([self.sources, self.sources + self.rays(row, column), *steps]), shape)
+
+    def binned(self, factor: int) -> ConeBeam:
+        return self.window(*bin_layout(self.detector_shape, factor))
 
     def transposed(self) -> ConeBeam:
         """The geometry of the same images with rows and columns swapped."""
@@ -168,4 +189,6 @@ class ConeBeam:
         for place, length in zip(places, self.detector_shape, strict=True):
             seen &= (place.max(axis=1) > -0.5) & (place.min(axis=1) < length - 0.5)
         if not seen.any():
-            raise InputError(f"no view sees the volume of {size} mm at {grid.centre_mm}: check centre_mm and the offsets")
+            raise InputError(
+                f"no view sees the volume of {size} mm at {grid.centre_mm}: check centre_mm and the offsets"
+            )

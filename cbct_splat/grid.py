@@ -30,7 +30,9 @@ class Grid:
             raise InputError(f"centre_mm must be a point (x, y, z), not {self.centre_mm!r}")
         object.__setattr__(self, "centre_mm", tuple(centre.tolist()))
         if math.prod(self.shape) > MAX_VOXELS:
-            raise InputError(f"a grid of {self.shape} is over the limit of 1100^3 voxels: use larger voxels or bin the scan")
+            raise InputError(
+                f"a grid of {self.shape} is over the limit of 1100^3 voxels: use larger voxels or bin the scan"
+            )
 
     @property
     def size_mm(self) -> np.ndarray:

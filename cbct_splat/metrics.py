@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
 from cbct_splat.arrays import Array, to_host
 from cbct_splat.errors import InputError
+from cbct_splat.estimates import typical_attenuation
 from cbct_splat.physics.materials import material
+from cbct_splat.result import Result
+from cbct_splat.scan import Scan
 from cbct_splat.ssim import ssim
 
-if TYPE_CHECKING:
-    from cbct_splat.simulation.simulator import Simulation
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """`truth` is each voxel's mean attenuation at `energy_kev`, in 1/mm, and `metal_fraction` its share of metal."""
+
+    scan: Scan
+    truth: np.ndarray
+    metal_fraction: np.ndarray
+    energy_kev: float
 
 
 def score(volume: Array, simulation: Simulation) -> dict[str, float]:
@@ -26,7 +36,10 @@ def score(volume: Array, simulation: Simulation) -> dict[str, float]:
         raise InputError(f"the volume has the shape {volume.shape}, and the truth {truth.shape}")
     water, metal = float(material("water").per_mm(simulation.energy_kev)), fraction > 0
     y, x = ((np.arange(length) + 0.5) * 2 / length - 1 for length in truth.shape[1:])
-    near_metal, scored = ndimage.maximum_filter(metal, max(truth.shape) // 16 * 2 + 1), ~ndimage.maximum_filter(metal, 3)
+    near_metal, scored = (
+        ndimage.maximum_filter(metal, max(truth.shape) // 16 * 2 + 1),
+        ~ndimage.maximum_filter(metal, 3),
+    )
     scored &= x**2 + y[:, None] ** 2 <= 1
     body, core = scored & (truth > 0.1 * water), ndimage.minimum_filter(fraction, 3) > 0.99
     if not body.any():
@@ -43,3 +56,10 @@ def score(volume: Array, simulation: Simulation) -> dict[str, float]:
     if core.any():
         figures["metal_pct"] = 100 * np.mean(volume[core] / truth[core] - 1)
     return {name: float(value) for name, value in figures.items()}
+
+
+def roughness_hu(result: Result, guide: Result) -> float:
+    """Where there is no truth: the RMS step along x between voxels that `guide` puts well inside the object's bulk."""
+    bulk = typical_attenuation(guide.volume, guide.energy_kev)
+    inside = ndimage.minimum_filter(np.abs(guide.volume - bulk) < 0.3 * bulk, 3)[..., 1:]
+    return float(np.sqrt((np.diff(result.hounsfield())[inside] ** 2).sum() / max(inside.sum(), 1)))

@@ -27,7 +27,9 @@ class Model:
     tie: Tie
     kept: np.ndarray
 
-    def _parts(self, volume: Array, grid: Grid, kept: np.ndarray, values: np.ndarray, backend: Backend) -> tuple[Array, list[Array]]:
+    def _parts(
+        self, volume: Array, grid: Grid, kept: np.ndarray, values: np.ndarray, backend: Backend
+    ) -> tuple[Array, list[Array]]:
         """The Gaussians' table and the voxels' volumes, each weighted by every column of `values`, (entry, column)."""
         weights = (np.interp(self.gaussians.u, self.curve.u, column) for column in values.T)
         table = backend.asarray(portion(self.gaussians.table(1.0, *weights), kept))
@@ -40,7 +42,9 @@ class Model:
         table, (rest,) = self._parts(backend.asarray(volume), grid, self.kept, values[:, None], backend)
         return to_host(rest + voxel_means(table, grid, backend)[0]).astype(np.float32)
 
-    def project(self, volume: np.ndarray, grid: Grid, geometry: ConeBeam, spectrum: Spectrum, backend: Backend) -> np.ndarray:
+    def project(
+        self, volume: np.ndarray, grid: Grid, geometry: ConeBeam, spectrum: Spectrum, backend: Backend
+    ) -> np.ndarray:
         """-log T through the volume, which is at the fit's energy, and through the Gaussians beyond its grid."""
         channels, beam = self.curve.channels(self.curve.lines(spectrum, 12), 0.005)
         beyond = (np.abs(self.gaussians.centres_mm - grid.centre_mm) > grid.size_mm / 2).any(axis=1)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cbct_splat.errors import InputError
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
 
@@ -18,23 +19,28 @@ def _ease(x: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Orbit:
-    """`angles` are the sources' places about `axis` through `centre`, in radians from the first after the widest gap."""
+    """`angles` are the sources' places about `axis` through `centre`: radians from the first past the widest gap."""
 
     geometry: ConeBeam
     centre: np.ndarray
     axis: np.ndarray
     angles: np.ndarray
+    first_angle: float  # of that first source, from +x, or from +y about an axis along x
 
     @classmethod
     def of(cls, geometry: ConeBeam) -> Orbit:
         # The axis is the one of the detector's directions that stays put as the scanner turns.
-        steps = [step / np.linalg.norm(step, axis=1, keepdims=True) for step in (geometry.row_steps, geometry.column_steps)]
+        steps = [
+            step / np.linalg.norm(step, axis=1, keepdims=True) for step in (geometry.row_steps, geometry.column_steps)
+        ]
         normals = np.cross(*steps)
-        _, spread, directions = np.linalg.svd(np.vstack([normals - normals.mean(axis=0), np.zeros((2, 3))]), full_matrices=False)
+        _, spread, directions = np.linalg.svd(
+            np.vstack([normals - normals.mean(axis=0), np.zeros((2, 3))]), full_matrices=False
+        )
         axis = directions[2] if spread[1] > 1e-3 * spread[0] > 0 else steps[0][0]
         axis = axis * np.sign(axis[np.argmax(np.abs(axis))])
-        plane = np.linalg.svd(axis[None])[2][1:]
-        plane[1] = np.cross(axis, plane[0])
+        zero = np.cross(np.cross(axis, np.eye(3)[int(abs(axis[0]) > 0.9)]), axis)
+        plane = np.array([zero, np.cross(axis, zero)]) / np.linalg.norm(zero)
         flat = geometry.sources @ plane.T
         circle, _, rank, _ = np.linalg.lstsq(np.c_[2 * flat, np.ones(len(flat))], (flat**2).sum(axis=1), rcond=1e-9)
         middle = circle[:2] if rank == 3 else np.zeros(2)  # under three views show no circle
@@ -42,7 +48,7 @@ class Orbit:
         ordered = np.sort(angles)
         first = ordered[np.argmax(np.diff(ordered, prepend=ordered[-1] - 2 * np.pi))]
         centre = middle @ plane + axis * (geometry.sources @ axis).mean()
-        return cls(geometry, centre, axis, (angles - first) % (2 * np.pi))
+        return cls(geometry, centre, axis, (angles - first) % (2 * np.pi), float(first))
 
     @property
     def radii(self) -> np.ndarray:
@@ -63,7 +69,10 @@ class Orbit:
     @property
     def is_sideways(self) -> bool:
         """Whether the axis runs along the detector's rows, not its columns."""
-        row, column = (abs(step[0] @ self.axis) / np.linalg.norm(step[0]) for step in (self.geometry.row_steps, self.geometry.column_steps))
+        row, column = (
+            abs(step[0] @ self.axis) / np.linalg.norm(step[0])
+            for step in (self.geometry.row_steps, self.geometry.column_steps)
+        )
         return bool(column > row)
 
     def _gaps(self) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -74,11 +83,17 @@ class Orbit:
         end = rest if closed else self.angles.max() / len(gaps)
         return order, np.r_[end, gaps, end], closed
 
+    @property
+    def arc_deg(self) -> float:
+        return float(np.degrees(self._gaps()[1][1:].sum()))
+
     def fan_angles(self, columns: np.ndarray) -> np.ndarray:
         """The angle about the axis from the ray that meets it to that of each column, (view, column)."""
         rays = self.geometry.rays((self.geometry.detector_shape[0] - 1) / 2, columns)
         inward = self.inward
-        return np.arctan2(np.einsum("vcx,vx->vc", rays, np.cross(self.axis, inward)), np.einsum("vcx,vx->vc", rays, inward))
+        return np.arctan2(
+            np.einsum("vcx,vx->vc", rays, np.cross(self.axis, inward)), np.einsum("vcx,vx->vc", rays, inward)
+        )
 
     def _fan_limits(self) -> np.ndarray:
         return np.median(np.sort(self.fan_angles(np.array([-0.5, self.geometry.detector_shape[1] - 0.5]))), axis=0)

@@ -40,7 +40,9 @@ class VoxelProjector:
             if steep.any():
                 out = backend.xp.empty((len(rays), *self.shape), backend.dtype)
                 for view in range(len(rays)):
-                    out[view] = backend.project_volume(turned if steep[view] else held, rays[view : view + 1], self.shape)[0]
+                    out[view] = backend.project_volume(
+                        turned if steep[view] else held, rays[view : view + 1], self.shape
+                    )[0]
             else:
                 out = backend.project_volume(held, rays, self.shape)
             out *= self.voxel_mm
@@ -59,7 +61,9 @@ class FilteredBackprojector:
 
         # The ramp filter spreads beyond the detector, and voxels that look past its edge need those values.
         places = geometry.locate(grid.corners_mm())[1]
-        self.before, after = (math.ceil(np.clip(reach, 0, columns)) for reach in (-places.min(), places.max() - columns + 1))
+        self.before, after = (
+            math.ceil(np.clip(reach, 0, columns)) for reach in (-places.min(), places.max() - columns + 1)
+        )
         self.width = self.before + columns + after
         length = 2 * next_fast_len(columns + max(self.before, after), real=True)
         lag = np.abs(np.fft.fftfreq(length, 1 / length).round())
@@ -75,15 +79,24 @@ class FilteredBackprojector:
         gain = orbit.ray_shares() * np.einsum("vcx,vx->vc", along, orbit.inward) / (distance * pitch)[:, None]
         self.gain = backend.asarray(gain[:, None])
         self.by_column = backend.asarray((along**2).sum(axis=2)[:, None])
-        self.by_row = backend.asarray(((down**2).sum(axis=2) - ((geometry.centres - geometry.sources) ** 2).sum(axis=1)[:, None])[..., None])
+        self.by_row = backend.asarray(
+            ((down**2).sum(axis=2) - ((geometry.centres - geometry.sources) ** 2).sum(axis=1)[:, None])[..., None]
+        )
 
         # On a helix or a free path a voxel is in only some of the views, which then count for more.
         self.boost = None
         if not orbit.is_planar:
-            seen, cameras = backend.xp.zeros(grid.shape[::-1], backend.dtype), backend.asarray(geometry.in_voxels(grid).cameras())
+            seen, cameras = (
+                backend.xp.zeros(grid.shape[::-1], backend.dtype),
+                backend.asarray(geometry.in_voxels(grid).cameras()),
+            )
             for views in batches(geometry, backend.batch_pixels):
-                backend.backproject(backend.asarray(np.ones((views.stop - views.start, rows, columns))), cameras[views], seen)
-            everywhere = len(geometry) * float(np.mean((distance / np.linalg.norm(geometry.sources - orbit.centre, axis=1)) ** 2))
+                backend.backproject(
+                    backend.asarray(np.ones((views.stop - views.start, rows, columns))), cameras[views], seen
+                )
+            everywhere = len(geometry) * float(
+                np.mean((distance / np.linalg.norm(geometry.sources - orbit.centre, axis=1)) ** 2)
+            )
             self.boost = everywhere / backend.xp.maximum(seen, 0.5 * float(seen.max()) + 1e-30)
 
     def __call__(self, read: Callable[[slice], Array], first: int = 0, stride: int = 1) -> Array:
@@ -99,5 +112,7 @@ class FilteredBackprojector:
             weighted = xp.zeros((*images.shape[:2], 2 * (len(self.response) - 1)), backend.dtype)
             weights = self.gain[views] / xp.sqrt(self.by_column[views] + self.by_row[views])
             xp.multiply(images, weights, out=weighted[..., self.before : self.before + images.shape[2]])
-            backend.backproject(backend.convolve_rows(weighted, self.response)[..., : self.width], self.cameras[views], volume)
+            backend.backproject(
+                backend.convolve_rows(weighted, self.response)[..., : self.width], self.cameras[views], volume
+            )
         return xp.ascontiguousarray((volume if self.boost is None else volume * self.boost).T)

@@ -22,18 +22,13 @@ from cbct_splat.fit.domain import matched_to
 from cbct_splat.fit.splat import splat
 from cbct_splat.grid import Grid
 from cbct_splat.io.reading import read_scan
-from cbct_splat.memory import require_memory
+from cbct_splat.memory import require_memory, working_bytes
 from cbct_splat.orbit import Orbit
 from cbct_splat.physics.materials import checked_energies, material
 from cbct_splat.prepare import prepare
 from cbct_splat.result import Result
 from cbct_splat.scan import Scan
 from cbct_splat.settings import METHODS, Preparation, Settings
-
-
-def working_bytes(pixels: float, voxels: float, method: str = "splat") -> float:
-    """About the most memory that a method takes, besides the scan itself."""
-    return 4 * {"splat": 2.3 * pixels + 16 * voxels, "fdk": 2 * voxels}.get(method, 8 * voxels)
 
 
 def reconstruct(
@@ -71,8 +66,14 @@ def reconstruct(
         checked_energies(positive("energy_kev", energy_kev))
     device = get_backend(backend)
     if not isinstance(scan, Scan | str | PathLike):
-        raise InputError(f"reconstruct takes a Scan or a path, not {type(scan).__name__}: wrap projections in cbct_splat.Scan")
-    scan = scan if isinstance(scan, Scan) else read_scan(scan)
+        raise InputError(
+            f"reconstruct takes a Scan or a path, not {type(scan).__name__}: wrap projections in cbct_splat.Scan"
+        )
+    scan = (
+        scan
+        if isinstance(scan, Scan)
+        else read_scan(scan, memory_bytes=device.free_bytes() if device.name == "cuda" else None)
+    )
     if scan.spectrum is None and (method != "fdk" or energy_kev is not None):
         raise InputError(
             "the scan has no spectrum: give the tube's voltage and filter (--kvp 90 --filter Al:0.5), "
@@ -86,16 +87,22 @@ def reconstruct(
         raise InputError(f"{method} needs a circular orbit, and this source leaves its plane: use the splat method")
     grid = grid or scan.grid or orbit.field_of_view()
     scan.geometry.check_views(grid)
-    require_memory(working_bytes(scan.projections.size, math.prod(grid.shape), method), f"a volume of {grid.shape}", device.free_bytes())
+    require_memory(
+        working_bytes(scan.projections.size, math.prod(grid.shape), method),
+        f"a volume of {grid.shape}",
+        device.free_bytes(),
+    )
 
     start = time.perf_counter()
-    scan, found = scan.with_projections(device.resident(scan.projections)), {}
+    scan, found = scan.with_projections(device.resident(scan.projections)), dict[str, float]()
     if preparation:
         scan, found = prepare(scan, None if preparation is True else preparation)
     scan = matched_to(scan, grid)
     if method == "splat" and scan.spectrum:
         layout = "Reconstructing {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
-        with tqdm(total=1.0, bar_format=layout, disable=None if progress is None else not progress, mininterval=0.5) as bar:
+        with tqdm(
+            total=1.0, bar_format=layout, disable=None if progress is None else not progress, mininterval=0.5
+        ) as bar:
             result = splat(scan, scan.spectrum, grid, named, settings, device, lambda done: bar.update(done - bar.n))
         result.info.update(settings=asdict(settings), materials=[each.name for each in named])
     else:
@@ -104,12 +111,16 @@ def reconstruct(
             volume = inpainted_volume(scan, grid, energy, device, gain, normalise=method == "nmar")
         else:
             volume = fdk_volume(scan, grid, device, gain, min(named, key=lambda each: each.density_g_cm3, default=None))
-        result = Result(to_host(volume).astype(np.float32, copy=False), grid, energy, scan.spectrum, info={"window": window})
+        result = Result(
+            to_host(volume).astype(np.float32, copy=False), grid, energy, scan.spectrum, info={"window": window}
+        )
     result.info.update(preparation=found, scan=scan.notes)
     result.info.update(method=method, backend=device.name, seconds=time.perf_counter() - start, version=__version__)
     return result if energy_kev is None else result.at_energy(energy_kev)
 
 
-def fdk(scan: Scan | str | PathLike[str], grid: Grid | None = None, backend: str | Backend = "auto", *, window: str = "ramp") -> np.ndarray:
+def fdk(
+    scan: Scan | str | PathLike[str], grid: Grid | None = None, backend: str | Backend = "auto", *, window: str = "ramp"
+) -> np.ndarray:
     """The FDK volume, (z, y, x) in 1/mm. If the scan has a spectrum, it is corrected for hardening in water."""
     return reconstruct(scan, grid, backend, method="fdk", window=window).volume

@@ -17,6 +17,7 @@ from cbct_splat.model import Model
 from cbct_splat.physics.curve import relative_attenuation
 from cbct_splat.physics.materials import material
 from cbct_splat.physics.spectrum import Spectrum
+from cbct_splat.prepare.alignment import Alignment
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,9 @@ class Result:
 
     def _model(self, wanted: str) -> tuple[Model, np.ndarray]:
         if self.model is None:
-            raise InputError(f"a result of {self.info.get('method', 'this method')} has no {wanted}: only the splat method does")
+            raise InputError(
+                f"a result of {self.info.get('method', 'this method')} has no {wanted}: only the splat method does"
+            )
         return self.model, self.volume if self.fitted_volume is None else self.fitted_volume
 
     def _energy(self, energy_kev: float | None) -> tuple[float, float]:
@@ -58,7 +61,7 @@ class Result:
             return self.volume * np.float32(relative_attenuation([material("water")], wanted, own)[0])
         model, volume = self._model("materials")
         ratios = model.curve.shares @ relative_attenuation(model.curve.basis, wanted, model.curve.energy_kev)
-        return np.maximum(model.weighted(volume, self.grid, ratios, get_backend()), 0)
+        return np.maximum(model.weighted(volume, self.grid, ratios, get_backend("cpu")), 0)
 
     def at_energy(self, energy_kev: float) -> Result:
         """This result with `volume` at another energy."""
@@ -76,15 +79,27 @@ class Result:
         With named materials u runs evenly over `model.curve.basis`, from the least attenuating to the most.
         """
         model, volume = self._model("materials")
-        weighted = model.weighted(volume, self.grid, model.curve.u, get_backend())
+        weighted = model.weighted(volume, self.grid, model.curve.u, get_backend("cpu"))
         air = np.float32(0.02 * model.tie.levels_per_mm[0])
-        return np.where(volume > air, np.clip(weighted / np.maximum(volume, air), *model.curve.u[[0, -1]].tolist()), np.float32(0))
+        return np.where(
+            volume > air, np.clip(weighted / np.maximum(volume, air), *model.curve.u[[0, -1]].tolist()), np.float32(0)
+        )
 
     def project(self, geometry: ConeBeam, spectrum: Spectrum | None = None, backend: str = "auto") -> np.ndarray:
-        """The -log(I / I0) that the model predicts for any views, by default in the scan's own beam."""
+        """The -log(I / I0) that the model predicts for any views, by default in the scan's own beam.
+
+        It is what the scanner would record, so it has the air level and the misalignment that preparation found.
+        """
         model, volume = self._model("polychromatic projection")
         geometry.check_views(self.grid)
-        return model.project(volume, self.grid, geometry, spectrum or self.spectrum or Spectrum.line(model.curve.energy_kev), get_backend(backend))
+        found, beam = (
+            self.info.get("preparation", {}),
+            spectrum or self.spectrum or Spectrum.line(model.curve.energy_kev),
+        )
+        aligned = Alignment(*(found.get(name, 0) for name in Alignment._fields)).applied_to(geometry)
+        return model.project(volume, self.grid, aligned, beam, get_backend(backend)) + np.float32(
+            found.get("air_level", 0)
+        )
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
         """Write `volume.npy`, `result.json` and the model into `folder`. `cbct_splat.load` reads them back."""

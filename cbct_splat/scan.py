@@ -10,7 +10,7 @@ import numpy as np
 
 from cbct_splat.arrays import Array, namespace
 from cbct_splat.errors import InputError
-from cbct_splat.geometry import ConeBeam
+from cbct_splat.geometry import ConeBeam, bin_layout
 from cbct_splat.grid import Grid
 from cbct_splat.physics.spectrum import Spectrum
 
@@ -69,16 +69,20 @@ class Scan:
         if factor == 1:
             return self
         xp = namespace(self.projections)
-        rows, columns = self.geometry.detector_shape
-        high, wide = min(int(factor), rows), min(int(factor), columns)
-        top, left, shape = rows % high // 2, columns % wide // 2, (rows // high, columns // wide)
-        out = xp.empty((len(self.geometry), *shape), np.float32)
+        geometry = self.geometry.binned(int(factor))
+        out = xp.empty((len(geometry), *geometry.detector_shape), np.float32)
         for views in batches(self.geometry):
-            kept = self.projections[views, top : top + shape[0] * high, left : left + shape[1] * wide]
-            light = xp.exp(-kept.astype(np.float32, copy=False))
-            light = sum(light[:, k::high] for k in range(high))
-            out[views] = -xp.log(sum(light[:, :, k::wide] for k in range(wide)) / (high * wide))
-        return replace(self, projections=out, geometry=self.geometry.window((top, left), shape, (high, wide)))
+            out[views] = -xp.log(
+                bin_means(xp.exp(-self.projections[views].astype(np.float32, copy=False)), int(factor))
+            )
+        return replace(self, projections=out, geometry=geometry)
+
+
+def bin_means(images: Array, factor: int) -> Array:
+    """The means of the bins of `ConeBeam.binned`."""
+    (top, left), (rows, columns), (high, wide) = bin_layout(images.shape[1:], factor)
+    tall: Array = sum(images[:, top + k : top + rows * high : high] for k in range(high))
+    return sum(tall[:, :, left + k : left + columns * wide : wide] for k in range(wide)) / (high * wide)
 
 
 def _refuse_values(part: Array, first_view: int) -> None:

@@ -32,7 +32,9 @@ def named_window(name: str) -> Window:
     return WINDOWS[name]
 
 
-def linearisation(spectrum: Spectrum | None, backend: Backend, medium: Material | None = None) -> Callable[[Array], Array]:
+def linearisation(
+    spectrum: Spectrum | None, backend: Backend, medium: Material | None = None
+) -> Callable[[Array], Array]:
     """The map from -log T to the line integral at the spectrum's mean energy, for an object made of one medium."""
     if spectrum is None or len(spectrum.energies_kev) == 1:
         return lambda projections: projections
@@ -41,11 +43,17 @@ def linearisation(spectrum: Spectrum | None, backend: Backend, medium: Material 
     measured = -logsumexp(-np.outer(lengths, curve), b=spectrum.weights, axis=1)
     # The ratio of the two is smooth in sqrt(-log T), so the nearest of 8192 entries gives it to about 1e-4.
     scale = 8191 / LARGEST_LINE_INTEGRAL**0.5
-    ratios = backend.asarray(np.interp(np.log(np.maximum(np.arange(8192), 0.5) / scale) * 2, np.log(measured), lengths / measured))
+    ratios = backend.asarray(
+        np.interp(np.log(np.maximum(np.arange(8192), 0.5) / scale) * 2, np.log(measured), lengths / measured)
+    )
     xp = backend.xp
     return lambda projections: projections * ratios.take((xp.sqrt(xp.abs(projections)) * scale + 0.5).astype(np.int32))
 
 
-def fdk_volume(scan: Scan, grid: Grid, backend: Backend, window: Window = np.ones_like, medium: Material | None = None) -> Array:
+def fdk_volume(
+    scan: Scan, grid: Grid, backend: Backend, window: Window = np.ones_like, medium: Material | None = None
+) -> Array:
     linearise = linearisation(scan.spectrum, backend, medium)
-    return FilteredBackprojector(scan.geometry, grid, backend, window)(lambda views: linearise(backend.asarray(scan.projections[views])))
+    return FilteredBackprojector(scan.geometry, grid, backend, window)(
+        lambda views: linearise(backend.asarray(scan.projections[views]))
+    )

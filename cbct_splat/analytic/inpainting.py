@@ -25,10 +25,15 @@ def bridged(images: Array, trace: Array) -> Array:
     return out.reshape(images.shape)
 
 
-def inpainted_volume(scan: Scan, grid: Grid, energy_kev: float, backend: Backend, window: Window, normalise: bool) -> Array:
+def inpainted_volume(
+    scan: Scan, grid: Grid, energy_kev: float, backend: Backend, window: Window, normalise: bool
+) -> Array:
     """LI, or with `normalise` NMAR, whose prior comes from the LI volume. The metal is put back from FDK."""
     xp, linearise = backend.xp, linearisation(scan.spectrum, backend)
-    backproject, projector = FilteredBackprojector(scan.geometry, grid, backend, window), VoxelProjector(scan.geometry, grid, backend)
+    backproject, projector = (
+        FilteredBackprojector(scan.geometry, grid, backend, window),
+        VoxelProjector(scan.geometry, grid, backend),
+    )
 
     def measured(views: slice) -> Array:
         return linearise(backend.asarray(scan.projections[views]))

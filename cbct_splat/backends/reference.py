@@ -113,9 +113,9 @@ def _difference_adjoint(values: np.ndarray, axis: int) -> np.ndarray:
 
 class ReferenceBackend:
     name = "reference"
-    xp = np
-    ndimage = scipy.ndimage
-    dtype = np.float64
+    xp: Any = np
+    ndimage: Any = scipy.ndimage
+    dtype: Any = np.float64
     batch_pixels = 2**18
     resident = staticmethod(to_host)
     free_bytes = staticmethod(free_bytes)
@@ -124,13 +124,17 @@ class ReferenceBackend:
         self.cut = cut
 
     def asarray(self, values: Any) -> np.ndarray:
-        return np.require(to_host(values), np.float64, "CWE")
+        return np.require(to_host(values), np.float64, ["C", "W", "E"])
 
-    def project(self, table: np.ndarray, cameras: np.ndarray, shape: tuple[int, ...], blur: float = PIXEL_BLUR) -> np.ndarray:
+    def project(
+        self, table: np.ndarray, cameras: np.ndarray, shape: tuple[int, ...], blur: float = PIXEL_BLUR
+    ) -> np.ndarray:
         views = (_Footprints(table, camera, shape, blur, self.cut) for camera in cameras)
         return np.array([view.normals.draw(view.weights) for view in views])
 
-    def project_adjoint(self, table: np.ndarray, cameras: np.ndarray, cotangent: np.ndarray, blur: float = PIXEL_BLUR) -> np.ndarray:
+    def project_adjoint(
+        self, table: np.ndarray, cameras: np.ndarray, cotangent: np.ndarray, blur: float = PIXEL_BLUR
+    ) -> np.ndarray:
         views = (_Footprints(table, camera, cotangent.shape[2:], blur, self.cut) for camera in cameras)
         return np.sum([view.gradient(images) for view, images in zip(views, cotangent, strict=True)], axis=0)
 
@@ -151,7 +155,9 @@ class ReferenceBackend:
         log_signal = beam[:, 0, None, None] - np.einsum("ec,vcyx->veyx", beam[:, 1:], paths)
         return -logsumexp(log_signal, axis=1), np.einsum("ec,veyx->vcyx", beam[:, 1:], softmax(log_signal, axis=1))
 
-    def misfit(self, predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: MisfitRule) -> tuple[np.ndarray, np.ndarray]:
+    def misfit(
+        self, predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: MisfitRule
+    ) -> tuple[np.ndarray, np.ndarray]:
         weights = np.where((measured >= rule.ceiling) & (predicted > measured), 0, weights)
         residual = weights * (predicted - measured)
         loss, gradient = huber(rule.knee, residual).sum(axis=(1, 2)), np.clip(residual, -rule.knee, rule.knee)
@@ -169,7 +175,9 @@ class ReferenceBackend:
     @staticmethod
     def variation(volume: np.ndarray) -> tuple[Any, Any]:
         steps = [np.diff(volume, axis=axis) for axis in range(3)]
-        return sum(np.abs(step).sum() for step in steps), sum(_difference_adjoint(np.sign(steps[k]), k) for k in range(3))
+        return sum(np.abs(step).sum() for step in steps), sum(
+            _difference_adjoint(np.sign(steps[k]), k) for k in range(3)
+        )
 
     def adam_step(self, table: np.ndarray, gradient: np.ndarray, state: np.ndarray, rule: AdamRule) -> None:
         # The local coordinates are d, E and m in: centre + L d, L (I + E), and weights exp(m).

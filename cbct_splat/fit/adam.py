@@ -39,7 +39,9 @@ class GaussianAdam:
     def step(self, table: Array, gradient: Array, pace: float) -> None:
         self.steps += 1
         centre, shape, mass = (rate * pace * _unbiased(self.steps) for rate in self.rates)
-        self.backend.adam_step(table, gradient, self.moments, AdamRule(centre, shape, mass, BETA1, BETA2, EPSILON, *self.widths_mm))
+        self.backend.adam_step(
+            table, gradient, self.moments, AdamRule(centre, shape, mass, BETA1, BETA2, EPSILON, *self.widths_mm)
+        )
 
     def strain(self, table: Array) -> Array:
         """How hard the views have lately pulled each Gaussian, whether or not they agreed on where."""

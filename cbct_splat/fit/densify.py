@@ -36,5 +36,7 @@ def _halves(table: Array) -> tuple[Array, Array]:
     k00, k11, k22 = xp.sqrt(left[0]), xp.sqrt(left[1] / left[0]), xp.sqrt(left[2] / left[1])
     k10, k20, k21 = -x * y / k00, -x * z / k00, -y * z / xp.sqrt(left[0] * left[1])
     factor = xp.stack([a * k00, b * k00 + c * k10, c * k11, d * k00 + e * k10 + f * k20, e * k11 + f * k21, f * k22])
-    first, second = (xp.concatenate([table[:3] + side * xp.stack([p, q, r]), factor, table[9:] / 2]) for side in (1, -1))
+    first, second = (
+        xp.concatenate([table[:3] + side * xp.stack([p, q, r]), factor, table[9:] / 2]) for side in (1, -1)
+    )
     return first, second

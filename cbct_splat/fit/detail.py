@@ -23,9 +23,13 @@ from cbct_splat.settings import Settings
 
 EDGE_ERROR, PATH_ERROR = 0.07, 0.015  # of a ray's model, for each unit of step and of path through dense Gaussians
 FULL_TRUST = 4.0  # up to this multiple of the typical variance
-STRENGTH, EDGE, AIR = 0.5, 10.0, 0.2  # of the total variation, where it relents, and the pull to zero in air: in noises
+STRENGTH, EDGE, AIR = (
+    0.56,
+    10.0,
+    0.2,
+)  # of the total variation, where it relents, and the pull to zero in air: in noises
 VIEWS_PER_VOXEL = 1.3  # in each subset, for each voxel across the grid
-LARGEST_GAIN, MOMENTUM = 1.2, 0.6  # with momentum m the iteration is stable up to a gain of (2 + 2 m) / (1 + 2 m)
+LARGEST_GAIN, MOMENTUM = 1.2, 0.7  # with momentum m the iteration is stable up to a gain of (2 + 2 m) / (1 + 2 m)
 REHARDEN_AT, REHARDEN_BY = 0.4, 0.7  # when, and how far, the voxels replace the Gaussians as the source of hardening
 UNRESOLVED = (3e-4, 1e-3)  # the range over which voxels change from nodes to means
 SIDE_WEIGHT = 0.1  # of each neighbour in such a mean
@@ -85,7 +89,9 @@ class DetailPass:
             for channel, project in enumerate(projections, 1):
                 paths[:, channel] += project(views)
             predicted, slopes = self.backend.attenuate(paths, self.beam)
-            self.integrals[views] += REHARDEN_BY * (self.backend.asarray(scan.projections[views]) - predicted) / slopes[:, 0]
+            self.integrals[views] += (
+                REHARDEN_BY * (self.backend.asarray(scan.projections[views]) - predicted) / slopes[:, 0]
+            )
 
     def _window(self, views: float) -> Window:
         """Pass what the grid can hold and the noise allows, and no more of any frequency than `views` can correct."""
@@ -103,13 +109,18 @@ class DetailPass:
         project = self.projector.of(volume)
         return lambda views: self.trust[views] * (self.integrals[views] - project(views))
 
-    def run(self, settings: Settings, hardening: Callable[[Array], list[Array]], progress: Callable[[float], object]) -> Array:
+    def run(
+        self, settings: Settings, hardening: Callable[[Array], list[Array]], progress: Callable[[float], object]
+    ) -> Array:
         """The volume of all but the dense Gaussians. `hardening` gives a volume's weights on the later channels."""
         backend, survey = self.backend, self.survey
         views = len(survey.scan.geometry)
         subsets = int(np.clip(views / (VIEWS_PER_VOXEL * survey.width_voxels), 1, 8))
         backproject = FilteredBackprojector(survey.scan.geometry, survey.grid, backend, self._window(views / subsets))
-        strength, steps = max(STRENGTH * settings.smoothing, 1e-6) * self.noise, math.ceil(settings.detail_passes * subsets)
+        strength, steps = (
+            max(STRENGTH * settings.smoothing, 1e-6) * self.noise,
+            math.ceil(settings.detail_passes * max(subsets, 2)),
+        )
         air = AIR * settings.smoothing * self.noise / (1 + (self.start / self.noise) ** 2)
         flux = backend.xp.zeros((3, *(length + 1 for length in survey.grid.shape)), backend.dtype)
 
@@ -133,7 +144,9 @@ class DetailPass:
     def unresolved(self, volume: Array) -> float:
         """How much of the edges in the rays `volume` cannot follow: pixel-to-pixel misfit for each squared step."""
         model = self.projector.of(volume)(self.sample)
-        misfit, steps, trust = map(to_host, (self.integrals[self.sample] - model, squared_steps(model), self.trust[self.sample]))
+        misfit, steps, trust = map(
+            to_host, (self.integrals[self.sample] - model, squared_steps(model), self.trust[self.sample])
+        )
         chosen = (self.sample_shadow & (trust > 0.5))[..., 1:-1] & (np.minimum(trust[..., 2:], trust[..., :-2]) > 0.5)
         if chosen.sum() < 100:
             return 0.0
@@ -150,5 +163,7 @@ class DetailPass:
         """
         side = SIDE_WEIGHT * float(np.interp(self.unresolved(volume), UNRESOLVED, (0, 1)))
         for axis in range(3 if side else 0):
-            volume = (1 - 3 * side) * volume + 3 * side * self.backend.ndimage.uniform_filter1d(volume, 3, axis=axis, mode="nearest")
+            volume = (1 - 3 * side) * volume + 3 * side * self.backend.ndimage.uniform_filter1d(
+                volume, 3, axis=axis, mode="nearest"
+            )
         return volume

@@ -35,7 +35,9 @@ def resampled(volume: Array, source: Grid, target: Grid, backend: Backend) -> Ar
     """`volume` on another grid that lies within its own."""
     scale, start = target.voxel_mm / source.voxel_mm, (target.origin_mm - source.origin_mm)[::-1] / source.voxel_mm
     if scale == 1:
-        return volume[tuple(slice(round(first), round(first) + length) for first, length in zip(start, target.shape, strict=True))]
+        return volume[
+            tuple(slice(round(first), round(first) + length) for first, length in zip(start, target.shape, strict=True))
+        ]
     matrix = backend.xp.asarray([scale] * 3)
     return backend.ndimage.affine_transform(volume, matrix, start.tolist(), target.shape, order=1, mode="nearest")
 

@@ -24,7 +24,12 @@ def draw_gaussians(volume: Array, survey: Survey, count: int, rng: np.random.Gen
     xp, grid, bulk = backend.xp, survey.grid, min(survey.bulk_per_mm, survey.dense_per_mm / DENSE)
     volume = xp.maximum(volume, 0)
     inside = volume > 0.08 * bulk
-    edges = xp.sqrt(sum(xp.gradient(volume, axis=axis) ** 2 for axis in range(3) if grid.shape[axis] > 1) + (0.001 * bulk) ** 2) * inside
+    edges = (
+        xp.sqrt(
+            sum(xp.gradient(volume, axis=axis) ** 2 for axis in range(3) if grid.shape[axis] > 1) + (0.001 * bulk) ** 2
+        )
+        * inside
+    )
     rate = (inside * ((1 - EDGE_SHARE) / int(inside.sum())) + edges * (EDGE_SHARE / float(edges.sum()))).ravel()
     cumulative = xp.cumsum(rate, dtype=np.float64)
     chosen = xp.searchsorted(cumulative, xp.asarray((np.arange(count) + rng.random(count)) / count) * cumulative[-1])

@@ -51,7 +51,10 @@ def fit_gaussians(
         return Objective(rays, materials.beam, survey.grid, settings, backend)
 
     first_count, views, polychromatic = table.shape[1], len(survey.scan.geometry), len(table) > 10
-    adam, schedule = GaussianAdam(first_count, _width_bounds(survey, first_count), settings, backend), Schedule(settings)
+    adam, schedule = (
+        GaussianAdam(first_count, _width_bounds(survey, first_count), settings, backend),
+        Schedule(settings),
+    )
     batches, coarse = max(views // settings.views_per_step, 1), settings.coarse_to_fine
     objective = binned_objective(2 if coarse else 1)
     history, losses, by_channel, start, step = [], [], 0, time.perf_counter(), 0
@@ -61,7 +64,9 @@ def fit_gaussians(
         if coarse and not schedule.is_hot(step):
             objective, coarse = binned_objective(1), False
             adam.restart()
-        loss, gradient = objective(table, slice(step % batches * views // batches, (step % batches + 1) * views // batches), rng)
+        loss, gradient = objective(
+            table, slice(step % batches * views // batches, (step % batches + 1) * views // batches), rng
+        )
         pace = schedule.pace(step)
         adam.step(table, gradient, pace)
         losses.append((loss, math.prod(objective.rays.geometry.detector_shape)))
@@ -74,7 +79,10 @@ def fit_gaussians(
                 by_channel = 0
         if settings.densify_every and step % settings.densify_every == 0 and step < DENSIFY_UNTIL * schedule.steps:
             grown = min((step + settings.densify_every) / (DENSIFY_UNTIL * schedule.steps), 1)
-            count, target = table.shape[1], round(first_count * ((settings.final_gaussians or first_count) / first_count) ** grown)
+            count, target = (
+                table.shape[1],
+                round(first_count * ((settings.final_gaussians or first_count) / first_count) ** grown),
+            )
             prune = max(int(PRUNED_SHARE * count), count - target)
             table, origins = densify(table, adam.strain(table), prune, target - count + prune)
             adam.follow(origins)

@@ -33,7 +33,9 @@ class FreeMaterial:
 
     update_every = 1
 
-    def __init__(self, curve: MaterialCurve, prior: Tie, lines: Spectrum, tolerance: float, count: int, backend: Backend) -> None:
+    def __init__(
+        self, curve: MaterialCurve, prior: Tie, lines: Spectrum, tolerance: float, count: int, backend: Backend
+    ) -> None:
         self.curve, self.prior, self.backend = curve, prior, backend
         channels, beam = curve.channels(lines, tolerance)
         self.beam, self.along = backend.asarray(beam), backend.asarray(curve.hardness())
@@ -58,7 +60,9 @@ class FreeMaterial:
     def apply(self, table: Array) -> None:
         """Set the table's channels after the first from each Gaussian's mass and material."""
         segment = self._segments()
-        table[10:] = table[9] * (self.channels[:, segment] + self.slopes[:, segment] * (self.hardness - self.along[segment]))
+        table[10:] = table[9] * (
+            self.channels[:, segment] + self.slopes[:, segment] * (self.hardness - self.along[segment])
+        )
 
     def by_hardness(self, table: Array, by_channel: Array) -> Array:
         return table[9] * (self.slopes[:, self._segments()] * by_channel).sum(axis=0)
@@ -81,17 +85,26 @@ class TiedMaterial(FreeMaterial):
     """Material from attenuation: between two knots, a point is a blend of their two materials.
 
     The knots start at water, bone, titanium and iron, or at the named materials. Bone and these metals are about as
-    hard as solids of their attenuation come, while plastics, ceramics and rock are softer. So with `fitted`, the data
-    may lower a knot. They may not raise one: an edge that the Gaussians cannot resolve would pass for hardening.
+    hard as solids of their attenuation come, while plastics, ceramics and rock are softer. So the data may lower
+    the `fitted` knots. They may not raise one: an edge that the Gaussians cannot resolve would pass for hardening.
     """
 
     update_every = 5
 
-    def __init__(self, curve: MaterialCurve, prior: Tie, lines: Spectrum, tolerance: float, fitted: bool, grid: Grid, backend: Backend) -> None:
+    def __init__(
+        self,
+        curve: MaterialCurve,
+        prior: Tie,
+        lines: Spectrum,
+        tolerance: float,
+        fitted: Sequence[bool],
+        grid: Grid,
+        backend: Backend,
+    ) -> None:
         super().__init__(curve, prior, lines, tolerance, 0, backend)
-        self.grid, self.fitted = grid, fitted
+        self.grid, self.fitted = grid, any(fitted)
         self.knots = self.highest = backend.asarray(prior.hardness)
-        self.lowest = backend.asarray(np.maximum(prior.hardness - MOST_LOWERED, prior.hardness[0]))
+        self.lowest = backend.asarray(np.maximum(prior.hardness - MOST_LOWERED * np.array(fitted), prior.hardness[0]))
         self.adam = Adam(self.knots)
         self.blend: Array = None  # (knot, Gaussian)
 
@@ -104,7 +117,9 @@ class TiedMaterial(FreeMaterial):
 
     def refresh(self, table: Array) -> None:
         volume = self.backend.voxelise(table[:10], self.grid, SAMPLE_BLUR)[0]
-        self.blend = self.backend.xp.stack(self.prior.blend(values_under(table, volume, self.grid, self.backend))).mean(axis=1)
+        self.blend = self.backend.xp.stack(self.prior.blend(values_under(table, volume, self.grid, self.backend))).mean(
+            axis=1
+        )
         self._retie(table)
 
     def update(self, table: Array, by_channel: Array, rate: float) -> None:
@@ -117,7 +132,9 @@ class TiedMaterial(FreeMaterial):
         self.hardness, self.blend = self.hardness[origins], self.blend[:, origins]
 
 
-def material_rule(named: Sequence[Material], spectrum: Spectrum, count: int, survey: Survey, settings: Settings, backend: Backend) -> FreeMaterial:
+def material_rule(
+    named: Sequence[Material], spectrum: Spectrum, count: int, survey: Survey, settings: Settings, backend: Backend
+) -> FreeMaterial:
     """The rule that `settings` asks for, on the Bezier curve or on a path through the `named` materials."""
     energy = spectrum.mean_kev
     if named:
@@ -132,5 +149,6 @@ def material_rule(named: Sequence[Material], spectrum: Spectrum, count: int, sur
     lines = curve.lines(spectrum, settings.energies, settings.uniform_energies)
     if settings.material == "free":
         return FreeMaterial(curve, prior, lines, settings.channel_tolerance, count, backend)
-    fitted = settings.material == "fitted" and not named
+    unnamed = [each not in named for each in curve.basis] if named else [True] * len(prior.hardness)
+    fitted = [settings.material == "fitted" and each for each in unnamed]
     return TiedMaterial(curve, prior, lines, settings.channel_tolerance, fitted, survey.grid, backend)

@@ -48,7 +48,7 @@ class Objective:
 
     def _variation(self, table: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         shape = np.minimum(self.grid.shape, TV_BLOCK)
-        block = self.grid.block(rng.integers(self.grid.shape - shape + 1), shape)
+        block = self.grid.block(rng.integers(np.zeros(3, int), np.array(self.grid.shape) - shape + 1), shape)
         value, by_voxel = self.backend.variation(self.backend.voxelise(table[:10], block, SAMPLE_BLUR)[0])
         scale = float(self.grid.size_mm.max()) / TV_SIDE_MM / (3 * math.prod(block.shape))
         return scale * value, scale * self.backend.voxelise_adjoint(table[:10], block, by_voxel[None], SAMPLE_BLUR)

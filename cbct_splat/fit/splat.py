@@ -36,7 +36,7 @@ def splat(
     progress: Callable[[float], object],
 ) -> Result:
     xp, rng = backend.xp, np.random.default_rng(settings.seed)
-    found, first = survey(scan, grid, spectrum.mean_kev, backend)
+    found, first = survey(scan, grid, spectrum.mean_kev if len(spectrum.weights) > 1 else None, backend)
     count = settings.gaussians or automatic_count(found, settings.effort)
     table = draw_gaussians(first, found, count, rng, backend)
     del first
@@ -55,4 +55,6 @@ def splat(
 
     model = Model(Gaussians.from_table(to_host(table), materials.u()), materials.curve, materials.tie(), to_host(kept))
     estimates = {"noise_in_air": found.noise, "bulk_per_mm": found.bulk_per_mm}
-    return Result(to_host(volume).astype(np.float32), grid, spectrum.mean_kev, spectrum, model, history, {"estimates": estimates})
+    return Result(
+        to_host(volume).astype(np.float32), grid, spectrum.mean_kev, spectrum, model, history, {"estimates": estimates}
+    )

@@ -10,9 +10,9 @@ from cbct_splat.analytic.fdk import fdk_volume
 from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.errors import InputError
+from cbct_splat.estimates import estimate_ceiling, estimate_noise, typical_attenuation
 from cbct_splat.fit.domain import working_grid
 from cbct_splat.grid import Grid
-from cbct_splat.estimates import estimate_ceiling, estimate_noise, typical_attenuation
 from cbct_splat.orbit import Orbit
 from cbct_splat.physics.materials import material
 from cbct_splat.scan import Scan
@@ -37,8 +37,8 @@ class Survey:
         return max(sum(length > 1 for length in self.grid.shape), 1)
 
 
-def survey(scan: Scan, grid: Grid, energy_kev: float, backend: Backend) -> tuple[Survey, Array]:
-    """The survey, and a smooth FDK on its grid."""
+def survey(scan: Scan, grid: Grid, energy_kev: float | None, backend: Backend) -> tuple[Survey, Array]:
+    """The survey, and a smooth FDK on its grid. Without an energy, nothing depends on the unit of length."""
     noise, axis = estimate_noise(scan), np.abs(Orbit.of(scan.geometry).axis[::-1])
     grid = working_grid(scan, grid, noise, backend)
     width = BLUR_VOXELS * grid.voxel_mm / float(scan.geometry.pixel_at(grid.centre_mm).min())
@@ -47,6 +47,9 @@ def survey(scan: Scan, grid: Grid, energy_kev: float, backend: Backend) -> tuple
     bulk = typical_attenuation(volume, energy_kev)
     if not bulk:
         raise InputError("the scan shows no object: the projections must be -log(I / I0), above zero behind the sample")
-    dense = min(DENSE * bulk, float(material("Ti").per_mm(energy_kev)))
-    occupied, across = int((volume > 0.1 * min(bulk, dense / DENSE)).sum()), int(np.delete(grid.shape, axis.argmax()).max())
+    dense = min(DENSE * bulk, float(material("Ti").per_mm(energy_kev)) if energy_kev else np.inf)
+    occupied, across = (
+        int((volume > 0.1 * min(bulk, dense / DENSE)).sum()),
+        int(np.delete(grid.shape, axis.argmax()).max()),
+    )
     return Survey(scan, grid, noise, estimate_ceiling(scan, noise), bulk, dense, occupied, across), volume

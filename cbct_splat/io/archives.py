@@ -19,7 +19,9 @@ def read_arrays(path: Path, required: Iterable[str], optional: Iterable[str] = (
         with zipfile.ZipFile(path) as archive:
             sizes = {entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()}
         if missing := [name for name in required if name not in sizes]:
-            raise InputError(f"{path} lacks {' and '.join(map(repr, missing))}; it holds {', '.join(sizes) or 'nothing'}")
+            raise InputError(
+                f"{path} lacks {' and '.join(map(repr, missing))}; it holds {', '.join(sizes) or 'nothing'}"
+            )
         wanted = [name for name in (*required, *optional) if name in sizes]
         require_memory(sum(sizes[name] for name in wanted), str(path))
         with np.load(path, allow_pickle=False) as arrays:

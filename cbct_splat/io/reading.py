@@ -1,3 +1,207 @@
+"""`read_scan`: from a path to a scan, whichever scanner wrote it."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cbct_splat.errors import InputError, NoImagesError, counts
+from cbct_splat.io import bruker, generic, nikon, r2_gaussian, waygate
+from cbct_splat.io.images import natural_order, open_stack
+from cbct_splat.io.loading import line_integrals
+from cbct_splat.io.recipe import CIRCLE, TUBE, Recipe, spectrum_from
 from cbct_splat.io.scan_file import read_scan_file
-def read_scan(path): return read_scan_file(Path(path))
+from cbct_splat.io.tables import read_angles, read_spectrum
+from cbct_splat.memory import installed_bytes, require_memory, working_bytes
+from cbct_splat.scan import Scan
+
+# In order of precedence, so that a scan.toml can overrule a vendor's file.
+_READERS: dict[str, Callable[[Path], Recipe]] = {
+    "*.toml": generic.read_recipe,
+    "meta_data.json": r2_gaussian.read_recipe,
+    "*.xtekct": nikon.read_recipe,
+    "*.pca": waygate.read_recipe,
+    "*.log": bruker.read_recipe,
+}
+OVERRIDES = (*CIRCLE, "angles_deg", "white_level", *TUBE, "spectrum")
+
+
+def _matches(path: Path, pattern: str) -> bool:
+    return Path(path.name.lower()).match(pattern) and not path.name.startswith(".")
+
+
+def is_scan_file(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" and path.is_file()
+
+
+def find_recipe(path: Path) -> Recipe:
+    """The recipe in a scanner's file, or in the folder that holds it."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    entries = sorted(path.iterdir(), key=natural_order) if path.is_dir() else [path]
+    failure = None
+    for pattern, read in _READERS.items():
+        recipes = {}
+        for entry in (entry for entry in entries if _matches(entry, pattern)):
+            try:
+                recipes[entry] = read(entry)
+            except InputError as error:
+                if pattern != "*.log":  # other programs write logs too
+                    raise
+                failure = failure or error
+        if recipes:
+            return _only_scan(recipes)
+    raise failure or InputError(
+        f"{path} is no scan that cbct-splat knows: it reads .npz scan files and folders with a .log (Bruker), "
+        ".xtekct (Nikon), .pca (Waygate) or meta_data.json. "
+        "For other images, `cbct-splat init FOLDER` writes a scan.toml to fill in"
+    )
+
+
+def _only_scan(recipes: dict[Path, Recipe]) -> Recipe:
+    """Scanners leave copies of their file, and a master file without images beside those of a stacked scan."""
+    scans: dict[Path, Path] = {}
+    for path, recipe in recipes.items() if len(recipes) > 1 else ():
+        try:
+            scans.setdefault(recipe.images()[0], path)
+        except (NoImagesError, IndexError):
+            continue
+    if len(scans) > 1:
+        raise InputError(
+            f"this folder holds several scans, so name one file of {', '.join(path.name for path in scans.values())}"
+        )
+    return recipes[next(iter(scans.values() or recipes))]
+
+
+def checked_overrides(overrides: dict[str, Any]) -> dict[str, Any]:
+    if unknown := set(overrides) - set(OVERRIDES):
+        raise InputError(f"read_scan cannot override {unknown.pop()!r}: choose from {', '.join(OVERRIDES)}")
+    given = {name: value for name, value in overrides.items() if value is not None}
+    for name, read in (("spectrum", read_spectrum), ("angles_deg", read_angles)):
+        if isinstance(given.get(name), str | PathLike):
+            given[name] = read(Path(given[name]))
+    if "spectrum" in given and set(given) & set(TUBE):
+        raise InputError("give either a spectrum, or the tube's kvp, anode and filters")
+    return given
+
+
+def _check_tube(given: dict[str, Any], values: dict[str, Any]) -> None:
+    if set(given) & set(TUBE) and "kvp" not in values:
+        raise InputError("an anode or a filter needs the tube's voltage too (--kvp)")
+
+
+def overridden_recipe(path: Path, overrides: dict[str, Any]) -> Recipe:
+    recipe, given = find_recipe(path), checked_overrides(overrides)
+    recipe.override(given)
+    _check_tube(given, recipe.values)
+    if "kvp" in recipe.values and "spectrum" not in recipe.values:
+        anode = "" if "anode" in recipe.values else "a tungsten anode, "
+        recipe.assumed["anode"] = f"{anode}a thick target at 12 degrees, and a detector that integrates all the energy"
+    if not recipe.line_integrals and not recipe.flats and "white_level" not in recipe.values:
+        recipe.assumed["white_level"] = "the brightest part of the images is air"
+    return recipe
+
+
+def notes_of(recipe: Recipe) -> dict[str, str]:
+    """What was understood and assumed, for people to read."""
+
+    def shown(name: str, value: Any) -> str:
+        if name == "angles_deg" and np.ndim(value) == 1 and len(value):
+            return f"{len(value)} views from {value[0]:.6g} to {value[-1]:.6g}"
+        if name in ("vectors", "spectrum"):
+            return f"{len(value)} views" if name == "vectors" else f"mean {value.mean_kev:.4g} keV"
+        if isinstance(value, dict):
+            return ", ".join(f"{key} {thickness}" for key, thickness in value.items()) or "none"
+        return ", ".join(f"{each:.6g}" if isinstance(each, float) else str(each) for each in np.ravel(value).tolist())
+
+    notes = {"format": recipe.scanner, **{name: shown(name, value) for name, value in recipe.values.items()}}
+    if recipe.detector_shape:
+        notes["detector_shape"] = shown("", recipe.detector_shape)
+    return notes | {f"assumed ({name})": text for name, text in recipe.assumed.items()}
+
+
+def _fitting_binning(views: int, shape: tuple[int, ...], voxels: int | None, memory_bytes: float) -> int:
+    """The least binning at which the scan and its reconstruction fit."""
+    for binning in itertools.count(1):
+        rows, columns = (max(length // binning, 1) for length in shape)
+        pixels, needed_voxels = views * rows * columns, rows * columns**2
+        if rows * columns == 1 or (
+            needed_voxels < 1000**3
+            and 4 * pixels + working_bytes(pixels, min(voxels or math.inf, needed_voxels)) < memory_bytes
+        ):
+            break
+    return binning
+
+
+def read_scan(
+    path: str | PathLike[str],
+    binning: int | None = None,
+    every: int = 1,
+    *,
+    memory_bytes: float | None = None,
+    **overrides: Any,
+) -> Scan:
+    """Read an .npz scan file, a scanner's folder, or one of the files that describe such a folder.
+
+    binning: average this many pixels a side while reading. For a folder, the default is the least at which the
+        reconstruction fits into `memory_bytes`, or into two thirds of this computer's memory.
+    every: keep every so many views.
+    overrides: kvp, anode, filters_mm or spectrum; for a folder also white_level and the arguments of
+        `ConeBeam.circular`.
+    """
+    path = Path(path)
+    counts("binning and every", (1 if binning is None else binning, every), ("binning", "every"))
+    if is_scan_file(path):
+        given = checked_overrides(overrides)
+        if other := set(given) - {*TUBE, "spectrum"}:
+            raise InputError(
+                f"{other.pop()} cannot be changed for an .npz, which holds line integrals and per-view vectors"
+            )
+        _check_tube(given, given)
+        scan = read_scan_file(path)
+        scan = replace(
+            scan, spectrum=spectrum_from(given) or scan.spectrum, notes={"path": str(path), "format": ".npz scan file"}
+        )
+        return (scan[::every] if every > 1 else scan).binned(binning or 1)
+
+    recipe = overridden_recipe(path, overrides)
+    if not (sources := recipe.images()):
+        raise InputError(f"{path} lists no projections")
+    with ExitStack() as files:
+        stack = open_stack(sources, files)
+        if recipe.detector_shape not in (None, stack.shape):
+            raise InputError(
+                f"the image {stack.name(0)} has the shape {stack.shape}, but should have {recipe.detector_shape}"
+            )
+        geometry, spectrum, views = (
+            recipe.geometry(stack.count, stack.shape)[::every],
+            spectrum_from(recipe.values),
+            range(0, stack.count, every),
+        )
+        if binning is None:
+            voxels = math.prod(recipe.grid.shape) if recipe.grid else None
+            binning = _fitting_binning(
+                len(views), stack.shape, voxels, min(memory_bytes or math.inf, installed_bytes() * 2 / 3)
+            )
+            if binning > 1:
+                recipe.assumed["binning"] = f"binned {binning} x {binning} to fit into memory: choose with --bin"
+        require_memory(4 * (len(views) / binning**2 + 32) * math.prod(stack.shape), f"reading {path}")
+        for name in set(recipe.assumed) & {"binning", "filters_mm", "spectrum"}:
+            logging.getLogger(__name__).warning("Assumed: %s", recipe.assumed[name])
+        projections = line_integrals(recipe, stack, views, binning, files)
+    return Scan(
+        projections,
+        geometry.binned(binning),
+        spectrum,
+        recipe.grid,
+        {"path": str(path), **notes_of(recipe), "binning": str(binning)},
+    )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from os import PathLike
@@ -29,7 +30,7 @@ MANIFEST, VOLUME, MODEL = "result.json", "volume.npy", "model.npz"
 _GAUSSIANS = ("centres_mm", "factors_mm", "masses_mm2", "u")
 
 
-def _listed_files(folder: Path) -> list[str]:
+def listed_files(folder: Path) -> list[str]:
     """What the result in `folder` says that it wrote there."""
     try:
         listed = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))["files"]
@@ -38,18 +39,19 @@ def _listed_files(folder: Path) -> list[str]:
         return []
 
 
-def check_destination(folder: Path, overwrite: bool) -> None:
+def check_destination(folder: Path, overwrite: bool, extras: Iterable[str] = ()) -> None:
     """Fail now, not after the work, if a result cannot go into `folder`."""
     if not overwrite:
-        refuse_existing(folder, (MANIFEST, VOLUME))
-    with staged(folder, overwrite):
-        pass
+        refuse_existing(folder, (MANIFEST, VOLUME, MODEL, *extras))
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write into {folder}: {nearest} is not a folder that you may change")
 
 
 @contextmanager
 def saving(result: Result, folder: Path, overwrite: bool) -> Iterator[Path]:
     """Save `result` along with whatever the block writes into the folder that it is given."""
-    with staged(folder, overwrite, MANIFEST, _listed_files(folder)) as scratch:
+    with staged(folder, overwrite, MANIFEST, listed_files(folder)) as scratch:
         yield scratch
         np.save(scratch / VOLUME, result.volume)
         manifest: dict[str, Any] = {
@@ -84,10 +86,15 @@ def _save_model(model: Model, fitted_volume: np.ndarray | None, path: Path) -> d
 
 def _load_model(entry: dict[str, Any], path: Path) -> tuple[Model, np.ndarray | None]:
     arrays = read_arrays(path, (*_GAUSSIANS, "kept", "curve_u", "curve_shares"), ("fitted_volume",))
-    basis = tuple(Material(m["name"], tuple(m["elements"]), tuple(m["mass_fractions"]), m["density_g_cm3"]) for m in entry["basis"])
+    basis = tuple(
+        Material(m["name"], tuple(m["elements"]), tuple(m["mass_fractions"]), m["density_g_cm3"])
+        for m in entry["basis"]
+    )
     curve = MaterialCurve(basis, entry["energy_kev"], arrays["curve_u"], arrays["curve_shares"])
     tie = Tie(**{name: np.array(values) for name, values in entry["tie"].items()})
-    return Model(Gaussians(*(arrays[name] for name in _GAUSSIANS)), curve, tie, arrays["kept"]), arrays.get("fitted_volume")
+    return Model(Gaussians(*(arrays[name] for name in _GAUSSIANS)), curve, tie, arrays["kept"]), arrays.get(
+        "fitted_volume"
+    )
 
 
 def load(folder: str | PathLike[str]) -> Result:
@@ -98,14 +105,19 @@ def load(folder: str | PathLike[str]) -> Result:
     try:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
         if manifest["format_version"] > FORMAT_VERSION:
-            raise InputError(f"its format is version {manifest['format_version']}, and this cbct-splat reads up to {FORMAT_VERSION}: upgrade it")
+            raise InputError(
+                f"its format is version {manifest['format_version']}, "
+                f"and this cbct-splat reads up to {FORMAT_VERSION}: upgrade it"
+            )
         grid, volume = Grid(**manifest["grid"]), np.load(folder / VOLUME, mmap_mode="r", allow_pickle=False)
         if volume.shape != grid.shape:
             raise InputError(f"{VOLUME} has the shape {volume.shape}, and its grid {grid.shape}")
         spectrum = Spectrum(**manifest["spectrum"]) if manifest["spectrum"] else None
         model, fitted = _load_model(manifest["model"], folder / MODEL) if manifest["model"] else (None, None)
         history = {name: np.array(values) for name, values in manifest["history"].items()}
-        return Result(np.array(volume), grid, manifest["energy_kev"], spectrum, model, history, manifest["info"], fitted)
+        return Result(
+            np.array(volume), grid, manifest["energy_kev"], spectrum, model, history, manifest["info"], fitted
+        )
     except (KeyError, TypeError, ValueError, AttributeError, EOFError, OSError) as error:
         cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"cannot load the result in {folder}: {cause}") from error

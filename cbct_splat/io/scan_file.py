@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +14,9 @@ from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
 from cbct_splat.io.archives import read_arrays
 from cbct_splat.io.staging import staged
+from cbct_splat.metrics import Simulation
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.scan import Scan
-
-if TYPE_CHECKING:
-    from cbct_splat.simulation.simulator import Simulation
 
 _PAIRS = (("energies_kev", "spectrum"), ("volume_shape", "voxel_mm"))
 TRUTH = ("truth", "metal_fraction", "energy_kev")
@@ -38,6 +36,16 @@ def read_scan_file(path: Path) -> Scan:
         centre = arrays.get("centre_mm", np.zeros(3))
         grid = Grid(arrays["volume_shape"].tolist(), arrays["voxel_mm"].squeeze().tolist(), centre.tolist())
     return Scan(projections, ConeBeam(arrays["vectors"], projections.shape[1:]), spectrum, grid)
+
+
+def read_truth(path: Path, scan: Scan) -> Simulation | None:
+    """For scoring only: the truth that a simulated scan's file holds."""
+    arrays = read_arrays(path, (), TRUTH) if path.suffix.lower() == ".npz" else {}
+    return (
+        Simulation(scan, arrays["truth"], arrays["metal_fraction"], float(arrays["energy_kev"]))
+        if len(arrays) == len(TRUTH)
+        else None
+    )
 
 
 def write_scan(path: str | PathLike[str], scan: Scan | Simulation, overwrite: bool = False) -> None:

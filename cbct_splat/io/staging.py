@@ -14,7 +14,9 @@ from cbct_splat.errors import InputError
 def refuse_existing(folder: Path, names: Iterable[str]) -> None:
     for name in names:
         if (folder / name).exists():
-            raise InputError(f"{folder / name} exists already: choose another place, or ask to overwrite it (--overwrite)")
+            raise InputError(
+                f"{folder / name} exists already: choose another place, or ask to overwrite it (--overwrite)"
+            )
 
 
 @contextmanager

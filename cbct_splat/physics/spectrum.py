@@ -24,7 +24,9 @@ class Spectrum:
         energies = np.atleast_1d(finite_numbers("the spectrum's energies", energies_kev))
         shares = np.atleast_1d(finite_numbers("the spectrum's weights", weights))
         if energies.ndim != 1 or energies.shape != shares.shape:
-            raise InputError(f"a spectrum needs one weight for each energy; got shapes {energies.shape} and {shares.shape}")
+            raise InputError(
+                f"a spectrum needs one weight for each energy; got shapes {energies.shape} and {shares.shape}"
+            )
         if (shares < 0).any() or not shares.any():
             raise InputError("the spectrum's weights must be zero or more, and not all zero")
         used = shares > 1e-12 * shares.max()

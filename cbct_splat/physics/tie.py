@@ -31,7 +31,9 @@ class Tie:
         levels = np.array([each.per_mm(curve.energy_kev) for each in anchors]) * [DENSEST_TISSUE, 1, 1, 1]
         hardness = np.interp([curve.nearest_u(each) for each in anchors], curve.u, curve.hardness())
         middle = np.sqrt(levels[1] * levels[2])
-        return cls(np.insert(levels, 2, middle), np.insert(hardness, 2, np.interp(middle, levels, levels * hardness) / middle))
+        return cls(
+            np.insert(levels, 2, middle), np.insert(hardness, 2, np.interp(middle, levels, levels * hardness) / middle)
+        )
 
     @classmethod
     def for_basis(cls, curve: MaterialCurve) -> Tie:

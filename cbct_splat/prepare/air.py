@@ -5,9 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from cbct_splat.arrays import Array, to_host
+from cbct_splat.errors import InputError
 
 BLOCK = 4  # pixels a side that are averaged
 LARGEST_LEVEL = 0.7  # half the light: a plateau darker than this is the object
+
+
+def _brighter_at_the_sides(image: Array) -> bool:
+    return float(image[:, 0].mean()) + float(image[:, -1].mean()) > 2.04 * float(image.mean())
 
 
 def air_levels(projections: Array, noise: float) -> np.ndarray:
@@ -23,6 +28,15 @@ def air_levels(projections: Array, noise: float) -> np.ndarray:
     blocks = np.sort(to_host(sum(part.astype(np.float32) for part in parts)).reshape(views, -1), axis=1) / (high * wide)
     scatter = noise / (high * wide) ** 0.5
     width = max(5 * scatter, 0.01)
+
+    highest = blocks[:, -1 - int(0.01 * blocks.shape[1])]
+    if (
+        (blocks > highest[:, None] - 0.03).mean() > 0.05
+        and np.abs(highest - 1).max() < 0.03
+        and blocks.min() >= 0
+        and _brighter_at_the_sides(projections[0])
+    ):
+        raise InputError("air reads 1 and the object less, so these are transmissions I / I0: give -log(I / I0)")
 
     lowest = blocks[:, int(0.01 * blocks.shape[1])]
     plateau, next_band = ((blocks < lowest[:, None] + k * width).sum(axis=1) for k in (1, 2))

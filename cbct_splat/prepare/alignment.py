@@ -23,7 +23,10 @@ LEAST_GAIN = 0.05  # the share by which a change must lower the disagreement to 
 
 
 class Alignment(NamedTuple):
-    """`axis_shift_px`: the axis falls this much further towards later columns than the geometry says."""
+    """`axis_shift_px`: the axis falls this much further towards later columns than the geometry says.
+
+    `reverse` changes the sign of every angle.
+    """
 
     axis_shift_px: float = 0.0
     roll_deg: float = 0.0
@@ -34,7 +37,7 @@ class Alignment(NamedTuple):
             return geometry
         orbit, vectors = Orbit.of(geometry), geometry.vectors.reshape(-1, 4, 3).copy()
         if self.reverse:
-            turn = Rotation.from_rotvec(np.outer(2 * (orbit.angles[0] - orbit.angles), orbit.axis)).as_matrix()
+            turn = Rotation.from_rotvec(np.outer(-2 * (orbit.first_angle + orbit.angles), orbit.axis)).as_matrix()
             vectors[:, :2] -= orbit.centre
             vectors = np.einsum("vij,vkj->vki", turn, vectors)
             vectors[:, :2] += orbit.centre
@@ -74,14 +77,19 @@ class _Pairs:
         row, column = self.places[:, :, :count]
         row, column = (row + shift, column) if self.sideways else (row, column + shift)
         cos, sin = np.cos(np.radians(roll_deg)), np.sin(np.radians(roll_deg))
-        places = np.stack([cos * row - sin * self.aspect * column, cos * column + sin / self.aspect * row]) + (self.shape - 1) / 2
+        places = (
+            np.stack([cos * row - sin * self.aspect * column, cos * column + sin / self.aspect * row])
+            + (self.shape - 1) / 2
+        )
         seen = ((places > -1e-3) & (places < self.shape - 1 + 1e-3)).all(axis=(0, 1))
         if seen.sum() < max(0.05 * len(seen), 30):
             return 1.0
         places, views = np.clip(places[:, :, seen], 0, self.shape - 1), self.views[:, :count][:, seen]
         low = places.astype(int)
         high, (down, along) = np.minimum(low + 1, self.shape - 1), places - low
-        a, b, c, d = to_host(self.projections[views, np.stack([low[0], low[0], high[0], high[0]]), np.stack([low[1], high[1]] * 2)])
+        a, b, c, d = to_host(
+            self.projections[views, np.stack([low[0], low[0], high[0], high[0]]), np.stack([low[1], high[1]] * 2)]
+        )
         ends = np.exp(-((1 - down) * (a + along * (b - a)) + down * (c + along * (d - c))) / 2)  # of even noise
         return float(np.abs(ends[0] - ends[1]).mean() / (np.abs(ends[0] - np.roll(ends[1], 1)).mean() + 1e-12))
 
@@ -89,11 +97,14 @@ class _Pairs:
 def _descend(pairs: _Pairs, start: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, float]:
     """A compass search for (shift, roll). A step of zero holds that one fixed."""
     best, cost = start, pairs.disagreement(*start)
-    for scale in (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16):
+    for scale in (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32):
         for move in np.diag(scale * steps)[steps > 0]:
             for sign in (1, -1):
                 before = cost
-                while abs((best + sign * move)[1]) <= LARGEST_ROLL_DEG and (tried := pairs.disagreement(*(best + sign * move))) < cost:
+                while (
+                    abs((best + sign * move)[1]) <= LARGEST_ROLL_DEG
+                    and (tried := pairs.disagreement(*(best + sign * move))) < cost
+                ):
                     best, cost = best + sign * move, tried
                 if cost < before:
                     break
@@ -120,7 +131,10 @@ def _search(pairs: _Pairs, given: Preparation, width: int) -> tuple[float, float
 
 def estimate_alignment(projections: Array, geometry: ConeBeam, given: Preparation) -> Alignment:
     """Scans without opposite rays, such as helical ones and those under half a turn, keep their geometry."""
-    stated, orbit = Alignment(given.axis_shift_px or 0.0, given.roll_deg or 0.0, bool(given.reverse)), Orbit.of(geometry)
+    stated, orbit = (
+        Alignment(given.axis_shift_px or 0.0, given.roll_deg or 0.0, bool(given.reverse)),
+        Orbit.of(geometry),
+    )
     if len(geometry) < 8 or not orbit.is_planar or None not in (given.axis_shift_px, given.roll_deg, given.reverse):
         return stated
     width, found = geometry.detector_shape[not orbit.is_sideways], []

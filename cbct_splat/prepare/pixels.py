@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 from scipy import ndimage
+from scipy.sparse.linalg import LinearOperator, cg
 
 from cbct_splat.arrays import Array, namespace, to_host
 
 MOST_BAD = 0.05  # of the pixels: more than this is a feature of the image, such as clipped air
+RING_VIEWS = 120
+DOUBT = 0.5  # how far the object moves the shared curvature, for each unit of its spread over the quiet views
 
 
 def _median_of_three(image: np.ndarray, axis: int, reach: int = 1) -> np.ndarray:
     index = np.arange(image.shape[axis])
     last = len(index) - 1
-    before, after = (image.take(np.clip(last - np.abs(last - np.abs(index + step)), 0, last), axis) for step in (-reach, reach))
+    before, after = (
+        image.take(np.clip(last - np.abs(last - np.abs(index + step)), 0, last), axis) for step in (-reach, reach)
+    )
     return np.clip(image, np.minimum(before, after), np.maximum(before, after))
 
 
@@ -37,7 +42,9 @@ def bad_pixels(projections: Array, noise: float) -> np.ndarray:
         rows, columns = np.nonzero(alone)
         sides = (to_host(few[:, rows, np.clip(columns + step, 0, mean.shape[1] - 1)]) for step in (-1, 1))
         excess = to_host(few[:, rows, columns]) - sum(sides) / 2
-        alone[rows, columns] = np.abs(np.median(excess, axis=0)) > np.maximum(0.75 * limit[rows, columns], 2 * excess.std(axis=0))
+        alone[rows, columns] = np.abs(np.median(excess, axis=0)) > np.maximum(
+            0.75 * limit[rows, columns], 2 * excess.std(axis=0)
+        )
     bad = stuck | alone
     return bad if bad.mean() <= MOST_BAD else np.zeros_like(bad)
 
@@ -65,12 +72,33 @@ def ring_pattern(projections: Array, noise: float) -> np.ndarray:
     spread = 1.4826 * float(np.median(rough))
     if 1.4826 * np.median(rough / expected) < 2.5 or spread < 5e-4:
         return np.zeros_like(mean)
-    # What is left after smoothing along the rows. Anything much larger than the rest belongs to the object.
-    pattern = np.zeros_like(mean)
-    for _ in range(3):
-        base = mean - pattern
-        robust = ndimage.median_filter(base, (1, 5), mode="mirror")
-        smooth = 2 * ndimage.gaussian_filter1d(robust, 3, mode="mirror") - ndimage.gaussian_filter1d(robust, 3 * 2**0.5, mode="mirror")
-        steep = ndimage.uniform_filter((robust - smooth) ** 2, (3, 5)) / spread**2
-        pattern = np.clip(mean - (smooth + (robust - smooth) * steep / (1 + steep)), -4 * spread, 4 * spread)
-    return pattern
+    return _solve_pattern(to_host(projections[:: max(len(projections) // RING_VIEWS, 1)]), spread)
+
+
+def _curvature(images: np.ndarray) -> np.ndarray:
+    down, along = (ndimage.correlate1d(images, [1.0, -2.0, 1.0], axis, np.float32) for axis in (-2, -1))
+    return down + along
+
+
+def _solve_pattern(views: np.ndarray, spread: float) -> np.ndarray:
+    """The white pattern of that `spread` which best explains the curvature that all views share.
+
+    The object's edges move from view to view, so each pixel is judged by the views in which it is quiet. It counts
+    for less where there are none, and not at all where the curvature is too large for the pattern: there the object
+    is round about the axis.
+    """
+    usual = np.median(_curvature(views[:: max(len(views) // 15, 1)].astype(np.float32)), axis=0)
+    shared, quiet = np.zeros_like(usual), np.zeros_like(usual)
+    for view in views:
+        own = _curvature(view.astype(np.float32))
+        weight = 1 / (ndimage.uniform_filter((own - usual) ** 2, 5) + (0.1 * spread) ** 2)
+        shared, quiet = shared + weight * own, quiet + weight
+    shared /= quiet
+    ordinary = ~ndimage.maximum_filter(np.abs(shared) > 4.5 * 1.4826 * np.median(np.abs(shared)), 3)
+    weights = (spread / DOUBT) ** 2 * quiet / len(views) * ordinary
+
+    def normal(pattern: np.ndarray) -> np.ndarray:
+        return pattern + _curvature(weights * _curvature(pattern.reshape(shared.shape))).ravel()
+
+    operator = LinearOperator((shared.size, shared.size), normal, dtype=np.float32)
+    return cg(operator, _curvature(weights * shared).ravel(), rtol=1e-3, maxiter=100)[0].reshape(shared.shape)

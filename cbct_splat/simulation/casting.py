@@ -38,7 +38,15 @@ def _chord(shapes: np.ndarray, i: int, origin: Any, heading: Any) -> Any:
 
 
 @_serial
-def _add_paths(shapes: np.ndarray, kinds: np.ndarray, near: np.ndarray, origin: Any, heading: Any, hits: np.ndarray, paths: np.ndarray) -> None:
+def _add_paths(
+    shapes: np.ndarray,
+    kinds: np.ndarray,
+    near: np.ndarray,
+    origin: Any,
+    heading: Any,
+    hits: np.ndarray,
+    paths: np.ndarray,
+) -> None:
     """Walk from surface to surface, and credit each stretch to the last shape that holds it."""
     count, here = 0, np.inf
     for i in near:
@@ -59,7 +67,15 @@ def _add_paths(shapes: np.ndarray, kinds: np.ndarray, near: np.ndarray, origin: 
 
 
 @_serial
-def _cast_view(shapes: np.ndarray, kinds: np.ndarray, boxes: np.ndarray, ray: np.ndarray, beam: np.ndarray, sub: int, out: np.ndarray) -> None:
+def _cast_view(
+    shapes: np.ndarray,
+    kinds: np.ndarray,
+    boxes: np.ndarray,
+    ray: np.ndarray,
+    beam: np.ndarray,
+    sub: int,
+    out: np.ndarray,
+) -> None:
     near, hits, paths = np.empty(len(shapes), np.int64), np.empty((len(shapes), 3)), np.empty(beam.shape[1] - 1)
     for row in range(out.shape[0]):
         for column in range(out.shape[1]):
@@ -69,10 +85,22 @@ def _cast_view(shapes: np.ndarray, kinds: np.ndarray, boxes: np.ndarray, ray: np
                     near[count], count = i, count + 1
             for part in range(sub * sub if count else 0):
                 u, v = column + (part % sub + 0.5) / sub - 0.5, row + (part // sub + 0.5) / sub - 0.5
-                x, y, z = ray[3] + u * ray[6] + v * ray[9], ray[4] + u * ray[7] + v * ray[10], ray[5] + u * ray[8] + v * ray[11]
+                x, y, z = (
+                    ray[3] + u * ray[6] + v * ray[9],
+                    ray[4] + u * ray[7] + v * ray[10],
+                    ray[5] + u * ray[8] + v * ray[11],
+                )
                 length = math.sqrt(x * x + y * y + z * z)
                 paths.fill(0)
-                _add_paths(shapes, kinds, near[:count], (ray[0], ray[1], ray[2]), (x / length, y / length, z / length), hits, paths)
+                _add_paths(
+                    shapes,
+                    kinds,
+                    near[:count],
+                    (ray[0], ray[1], ray[2]),
+                    (x / length, y / length, z / length),
+                    hits,
+                    paths,
+                )
                 for line in range(len(beam)):
                     depth = 0.0
                     for kind in range(len(paths)):
@@ -82,7 +110,15 @@ def _cast_view(shapes: np.ndarray, kinds: np.ndarray, boxes: np.ndarray, ray: np
 
 
 @_threaded
-def transmission(shapes: np.ndarray, kinds: np.ndarray, boxes: np.ndarray, rays: np.ndarray, beam: np.ndarray, sub: int, out: np.ndarray) -> None:
+def transmission(
+    shapes: np.ndarray,
+    kinds: np.ndarray,
+    boxes: np.ndarray,
+    rays: np.ndarray,
+    beam: np.ndarray,
+    sub: int,
+    out: np.ndarray,
+) -> None:
     """I / I0, the mean of sub x sub rays a pixel. `beam` is each line's weight, then each kind's attenuation there.
 
     `boxes` bounds each shape's shadow in each view: its first and last row, then its first and last column.
@@ -98,13 +134,25 @@ def _paint_slice(shapes: np.ndarray, values: np.ndarray, corner: Any, voxel: flo
         for column in range(out.shape[1]):
             x, y, z, count = corner[0] + column * voxel, corner[1] + row * voxel, corner[2], 0
             for i in range(len(shapes) - 1, -1, -1):
-                if (x - shapes[i, 0]) ** 2 + (y - shapes[i, 1]) ** 2 + (z - shapes[i, 2]) ** 2 < (shapes[i, 13] + voxel) ** 2:
+                if (x - shapes[i, 0]) ** 2 + (y - shapes[i, 1]) ** 2 + (z - shapes[i, 2]) ** 2 < (
+                    shapes[i, 13] + voxel
+                ) ** 2:
                     near[count], count = i, count + 1
             for part in range(sub**3 if count else 0):
-                dx, dy, dz = (part % sub + 0.5) / sub - 0.5, (part // sub % sub + 0.5) / sub - 0.5, (part // sub**2 + 0.5) / sub - 0.5
+                dx, dy, dz = (
+                    (part % sub + 0.5) / sub - 0.5,
+                    (part // sub % sub + 0.5) / sub - 0.5,
+                    (part // sub**2 + 0.5) / sub - 0.5,
+                )
                 for k in range(count):
                     i = near[k]
-                    a, b, c = _local(shapes, i, x + dx * voxel - shapes[i, 0], y + dy * voxel - shapes[i, 1], z + dz * voxel - shapes[i, 2])
+                    a, b, c = _local(
+                        shapes,
+                        i,
+                        x + dx * voxel - shapes[i, 0],
+                        y + dy * voxel - shapes[i, 1],
+                        z + dz * voxel - shapes[i, 2],
+                    )
                     if a * a + b * b + (1 - shapes[i, 12]) * c * c <= 1 and c * c <= 1:
                         out[row, column, 0] += values[i, 0] / sub**3
                         out[row, column, 1] += values[i, 1] / sub**3

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -11,24 +10,15 @@ from cbct_splat.errors import InputError, positive
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
 from cbct_splat.memory import require_memory
+from cbct_splat.metrics import Simulation
 from cbct_splat.physics.materials import material
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.scan import Scan, batches
 from cbct_splat.simulation import casting
-from cbct_splat.simulation.phantoms import PHANTOMS, Phantom
+from cbct_splat.simulation.phantoms import PHANTOMS, Phantom, Shape
 
 RAYS_PER_PIXEL, POINTS_PER_VOXEL = 2, 5  # along each side
 LINES = 32  # evenly spaced, and so not the lines that the fit uses
-
-
-@dataclass(frozen=True, eq=False)
-class Simulation:
-    """`truth` is each voxel's mean attenuation at `energy_kev`, in 1/mm, and `metal_fraction` its share of metal."""
-
-    scan: Scan
-    truth: np.ndarray
-    metal_fraction: np.ndarray
-    energy_kev: float
 
 
 def simulate(
@@ -56,16 +46,18 @@ def simulate(
     if geometry is None:
         count = round(720 * size / 256 if views is None else positive("views", views))
         require_memory(4 * count * (2 * size) ** 2, "this simulation")
-        geometry = ConeBeam.circular(np.arange(count) * 360 / count, 4.02 * side, 10.03 * side, (2 * size, 2 * size), 1.455 * side / size)
-    require_memory(4 * len(geometry) * np.prod(geometry.detector_shape, dtype=float) + 16 * np.prod(grid.shape, dtype=float), "this simulation")
+        geometry = ConeBeam.circular(
+            np.arange(count) * 360 / count, 4.02 * side, 10.03 * side, (2 * size, 2 * size), 1.455 * side / size
+        )
+    require_memory(
+        4 * len(geometry) * np.prod(geometry.detector_shape, dtype=float) + 16 * np.prod(grid.shape, dtype=float),
+        "this simulation",
+    )
     spectrum = spectrum or Spectrum.tube(90, {"Al": 0.5})
 
     names = list(dict.fromkeys(shape.material for shape in phantom.shapes))
     kinds = np.array([names.index(shape.material) for shape in phantom.shapes], np.int64)
-    shapes = np.array([
-        [*np.multiply(s.centre, side), *s.frame().ravel() / side, s.kind == "cylinder", np.linalg.norm(s.radii) * side, s.fill]
-        for s in phantom.shapes
-    ]).reshape(-1, 15)  # fmt: skip
+    shapes = np.array([_row(shape, side) for shape in phantom.shapes]).reshape(-1, 15)
     lines = spectrum.binned(LINES, [edge for name in names for edge in material(name).k_edges_kev()])
     beam = np.column_stack([lines.weights, *(material(name).per_mm(lines.energies_kev) for name in names)])
     projections, rng = np.empty((len(geometry), *geometry.detector_shape), np.float32), np.random.default_rng(seed)
@@ -76,14 +68,33 @@ def simulate(
             light = np.maximum(rng.poisson(positive("photons", photons) * light), 0.5) / photons
         projections[run] = -np.log(np.maximum(light, 1e-30))
 
-    values = [(material(s.material).per_mm(spectrum.mean_kev) * s.fill, s.material in phantom.metals) for s in phantom.shapes]
+    values = [
+        (material(s.material).per_mm(spectrum.mean_kev) * s.fill, s.material in phantom.metals) for s in phantom.shapes
+    ]
     painted = np.zeros((*grid.shape, 2), np.float32)
-    casting.paint(shapes, np.array(values, float).reshape(-1, 2), grid.origin_mm, grid.voxel_mm, POINTS_PER_VOXEL, painted)
-    return Simulation(Scan(projections, geometry, spectrum, grid), painted[..., 0].copy(), painted[..., 1].copy(), spectrum.mean_kev)
+    casting.paint(
+        shapes, np.array(values, float).reshape(-1, 2), grid.origin_mm, grid.voxel_mm, POINTS_PER_VOXEL, painted
+    )
+    return Simulation(
+        Scan(projections, geometry, spectrum, grid), painted[..., 0].copy(), painted[..., 1].copy(), spectrum.mean_kev
+    )
+
+
+def _row(shape: Shape, side_mm: float) -> np.ndarray:
+    centre, frame, reach = (
+        np.multiply(shape.centre, side_mm),
+        shape.frame() / side_mm,
+        np.linalg.norm(shape.radii) * side_mm,
+    )
+    return np.r_[centre, frame.ravel(), shape.kind == "cylinder", reach, shape.fill]
 
 
 def _shadows(shapes: np.ndarray, geometry: ConeBeam) -> np.ndarray:
     """The rows and columns between which each shape's box falls, (view, shape, 4)."""
-    corners = shapes[:, None, :3] + np.array(list(product((-1, 1), repeat=3))) @ np.linalg.inv(shapes[:, 3:12].reshape(-1, 3, 3)).transpose(0, 2, 1)
+    corners = shapes[:, None, :3] + np.array(list(product((-1, 1), repeat=3))) @ np.linalg.inv(
+        shapes[:, 3:12].reshape(-1, 3, 3)
+    ).transpose(0, 2, 1)
     rows, columns, _ = (each.reshape(len(geometry), -1, 8) for each in geometry.locate(corners.reshape(-1, 3)))
-    return np.stack([rows.min(axis=2) - 1, rows.max(axis=2) + 1, columns.min(axis=2) - 1, columns.max(axis=2) + 1], axis=2)
+    return np.stack(
+        [rows.min(axis=2) - 1, rows.max(axis=2) + 1, columns.min(axis=2) - 1, columns.max(axis=2) + 1], axis=2
+    )

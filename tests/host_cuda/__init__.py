@@ -16,8 +16,8 @@ import numpy as np
 import scipy.fft
 import scipy.ndimage
 
-FUNCTIONS = """abs argsort argwhere ascontiguousarray clip concatenate cumsum divide exp flatnonzero gradient interp log maximum minimum
-multiply ones_like searchsorted sqrt stack unravel_index where zeros zeros_like"""
+FUNCTIONS = """abs argsort argwhere ascontiguousarray clip concatenate cumsum divide exp flatnonzero gradient
+interp log maximum minimum multiply ones_like searchsorted sqrt stack unravel_index where zeros zeros_like"""
 NDIMAGE = "affine_transform map_coordinates maximum_filter uniform_filter uniform_filter1d"
 METHODS = "any astype copy max mean min ravel reshape sum take transpose"
 
@@ -79,7 +79,14 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
 class RawModule:
     def __init__(self, code, options):
         exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"^KERNEL (\w+)", code, re.MULTILINE))
-        flags = ["-O1", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-fcf-protection=none", *os.environ.get("CXXFLAGS", "").split()]
+        flags = [
+            "-O1",
+            "-shared",
+            "-fPIC",
+            "-U_FORTIFY_SOURCE",
+            "-fcf-protection=none",
+            *os.environ.get("CXXFLAGS", "").split(),
+        ]
         with tempfile.TemporaryDirectory() as folder:
             command = ["g++", *options, *flags, "-include", Path(__file__).with_name("shim.h"), "-x", "c++", "-"]
             subprocess.run([*command, "-o", f"{folder}/kernels.so"], input=code + exports, text=True, check=True)
@@ -126,7 +133,9 @@ cupy = _module(
     empty=lambda shape, dtype: DeviceArray(np.full(shape, np.nan, dtype)),
     get_array_module=lambda array: cupy if isinstance(array, DeviceArray) else np,
     fft=_module("cupy.fft", scipy.fft, "rfft irfft"),
-    cuda=SimpleNamespace(runtime=SimpleNamespace(getDevice=lambda: 0, getDeviceCount=lambda: 1, memGetInfo=lambda: (2**31, 2**32))),
+    cuda=SimpleNamespace(
+        runtime=SimpleNamespace(getDevice=lambda: 0, getDeviceCount=lambda: 1, memGetInfo=lambda: (2**31, 2**32))
+    ),
     get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
 )
 _scipy = _module("cupyx.scipy", ndimage=_module("cupyx.scipy.ndimage", scipy.ndimage, NDIMAGE))

@@ -28,7 +28,9 @@ class _CompileNotice(event.Listener):
     def on_start(self, compilation: event.Event) -> None:
         if not self.said and compilation.data["dispatcher"].__module__.startswith("cbct_splat"):
             self.said = True
-            logging.getLogger(__name__).warning("Compiling the CPU kernels for this machine. Later runs load them from disk.")
+            logging.getLogger(__name__).warning(
+                "Compiling the CPU kernels for this machine. Later runs load them from disk."
+            )
 
     def on_end(self, compilation: event.Event) -> None:
         pass
@@ -47,15 +49,17 @@ def _bordered(array: np.ndarray, axes: int) -> np.ndarray:
     """The border that `voxels` reads, along each of the last `axes` axes."""
     border = [0] * (array.ndim - axes) + [3] * (axes - 1) + [3 + WIDTH]
     padded = np.zeros(np.add(array.shape, border), np.float32)
-    padded[(..., *[slice(1, 1 + length) for length in array.shape[-axes:]])] = array
+    padded[
+        tuple(slice(bool(extra), bool(extra) + length) for extra, length in zip(border, array.shape, strict=True))
+    ] = array
     return padded
 
 
 class CpuBackend:
     name = "cpu"
-    xp = np
-    ndimage = scipy.ndimage
-    dtype = np.float32
+    xp: Any = np
+    ndimage: Any = scipy.ndimage
+    dtype: Any = np.float32
     resident = staticmethod(to_host)
     free_bytes = staticmethod(free_bytes)
     # Only the paper's settings use these two, and they take a small share of those steps.
@@ -71,15 +75,19 @@ class CpuBackend:
         return np.float32(blur), np.float32(self.cut), np.float32(unit_peak(dimensions, self.cut))
 
     def asarray(self, values: Any) -> np.ndarray:
-        return np.require(to_host(values), np.float32, "CWE")
+        return np.require(to_host(values), np.float32, ["C", "W", "E"])
 
-    def project(self, table: np.ndarray, cameras: np.ndarray, shape: tuple[int, ...], blur: float = PIXEL_BLUR) -> np.ndarray:
+    def project(
+        self, table: np.ndarray, cameras: np.ndarray, shape: tuple[int, ...], blur: float = PIXEL_BLUR
+    ) -> np.ndarray:
         parts = -(-self.threads // len(cameras))
         out = np.empty((parts, len(cameras), len(table) - 9, *shape), np.float32)
         projection.project(self.asarray(table), self.asarray(cameras), self._form(2, blur), out)
         return out[0] if parts == 1 else out.sum(axis=0)
 
-    def project_adjoint(self, table: np.ndarray, cameras: np.ndarray, cotangent: np.ndarray, blur: float = PIXEL_BLUR) -> np.ndarray:
+    def project_adjoint(
+        self, table: np.ndarray, cameras: np.ndarray, cotangent: np.ndarray, blur: float = PIXEL_BLUR
+    ) -> np.ndarray:
         out = np.empty(table.shape, np.float32)
         form, padded = self._form(2, blur), _spare_columns(cotangent)
         projection.project_adjoint(self.asarray(table), self.asarray(cameras), form, padded, self.threads, out)
@@ -94,7 +102,9 @@ class CpuBackend:
 
     def voxelise_adjoint(self, table: np.ndarray, grid: Grid, cotangent: np.ndarray, blur: float) -> np.ndarray:
         out, frame = np.zeros(table.shape, np.float32), np.r_[grid.origin_mm, grid.voxel_mm]
-        voxelisation.voxelise_adjoint(self.asarray(table), frame, self._form(3, blur), _spare_columns(cotangent), self.threads, out)
+        voxelisation.voxelise_adjoint(
+            self.asarray(table), frame, self._form(3, blur), _spare_columns(cotangent), self.threads, out
+        )
         return out * np.float32(grid.voxel_mm**-3)
 
     def attenuate(self, paths: np.ndarray, beam: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +113,9 @@ class CpuBackend:
         spectral.attenuate(flat, self.asarray(beam), out, slopes)
         return out.reshape(len(paths), *paths.shape[2:]), slopes.reshape(paths.shape)
 
-    def misfit(self, predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: MisfitRule) -> tuple[np.ndarray, np.ndarray]:
+    def misfit(
+        self, predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: MisfitRule
+    ) -> tuple[np.ndarray, np.ndarray]:
         loss, gradient = np.empty(len(predicted), np.float32), np.empty(predicted.shape, np.float32)
         misfit.misfit(*map(self.asarray, (predicted, measured, weights, rule)), loss, gradient)
         return loss, gradient

@@ -25,7 +25,9 @@ def _grow(step: Lanes) -> Lanes:
 
 
 @kernel
-def _step_share(table: np.ndarray, gradient: np.ndarray, state: np.ndarray, rule: np.ndarray, first: int, stop: int) -> None:
+def _step_share(
+    table: np.ndarray, gradient: np.ndarray, state: np.ndarray, rule: np.ndarray, first: int, stop: int
+) -> None:
     centre_rate, shape_rate, mass_rate, beta1, beta2, epsilon, smallest, largest = rule
     moves = np.empty((10, WIDTH), np.float32)
     for i in range(first, stop, WIDTH):

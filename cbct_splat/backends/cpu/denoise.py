@@ -25,9 +25,15 @@ def _dual_slice(volume: np.ndarray, flux: np.ndarray, strength: float, edge: flo
     for y in range(rows):
         for x in range(0, columns, WIDTH):
             here = load(volume, (z, y, x))
-            dz, dy = load(volume, (min(z + 1, depth - 1), y, x)) - here, load(volume, (z, min(y + 1, rows - 1), x)) - here
+            dz, dy = (
+                load(volume, (min(z + 1, depth - 1), y, x)) - here,
+                load(volume, (z, min(y + 1, rows - 1), x)) - here,
+            )
             dx = load(volume, (z, y, x + 1)) - here
-            fz, fy = load(flux, (0, z + 1, y + 1, x + 1)) + dz * 0.125, load(flux, (1, z + 1, y + 1, x + 1)) + dy * 0.125
+            fz, fy = (
+                load(flux, (0, z + 1, y + 1, x + 1)) + dz * 0.125,
+                load(flux, (1, z + 1, y + 1, x + 1)) + dy * 0.125,
+            )
             fx = load(flux, (2, z + 1, y + 1, x + 1)) + dx * 0.125
             size = lanes.sqrt(fz * fz + fy * fy + fx * fx) * (edge + lanes.sqrt(dz * dz + dy * dy + dx * dx))
             shrink = lanes.minimum(strength * edge / size, 1)

@@ -225,7 +225,9 @@ def _within(builder: Any, room: Any) -> Any:
 def _peek_partly(typing: Any, array: Any, index: Any, rest: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address, room = _element(context, builder, signature, args)
-        return _call(builder, f"llvm.masked.load.v{WIDTH}f32.p0", _FLOATS, address, _I32(4), _within(builder, room), args[2])
+        return _call(
+            builder, f"llvm.masked.load.v{WIDTH}f32.p0", _FLOATS, address, _I32(4), _within(builder, room), args[2]
+        )
 
     return _lanes(array, index, _lanes), generate
 
@@ -234,7 +236,15 @@ def _peek_partly(typing: Any, array: Any, index: Any, rest: Any) -> Any:
 def _poke_partly(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address, room = _element(context, builder, signature, args)
-        _call(builder, f"llvm.masked.store.v{WIDTH}f32.p0", ir.VoidType(), args[2], address, _I32(4), _within(builder, room))
+        _call(
+            builder,
+            f"llvm.masked.store.v{WIDTH}f32.p0",
+            ir.VoidType(),
+            args[2],
+            address,
+            _I32(4),
+            _within(builder, room),
+        )
 
     return types.void(array, index, _lanes), generate
 

@@ -24,7 +24,9 @@ def _weight(predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, at
 
 
 @kernel
-def _misfit_view(predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: np.ndarray, gradient: np.ndarray) -> float:
+def _misfit_view(
+    predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: np.ndarray, gradient: np.ndarray
+) -> float:
     knee, sharpness, ceiling = rule
     rows, columns = predicted.shape
     residual = np.empty((rows, columns + WIDTH + 2), np.float32)  # each row repeats its ends
@@ -40,7 +42,12 @@ def _misfit_view(predicted: np.ndarray, measured: np.ndarray, weights: np.ndarra
         for column in range(0, columns, WIDTH):
             here = peek(residual, (row, column + 1))
             value, slope = _huber(here, knee)
-            for at in ((row, column), (row, column + 2), (max(row - 1, 0), column + 1), (min(row + 1, rows - 1), column + 1)):
+            for at in (
+                (row, column),
+                (row, column + 2),
+                (max(row - 1, 0), column + 1),
+                (min(row + 1, rows - 1), column + 1),
+            ):
                 step_value, step_slope = _huber(here - peek(residual, at), knee)
                 value += 0.5 * sharpness * step_value
                 slope += sharpness * step_slope
@@ -50,6 +57,13 @@ def _misfit_view(predicted: np.ndarray, measured: np.ndarray, weights: np.ndarra
 
 
 @threaded
-def misfit(predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: np.ndarray, loss: np.ndarray, gradient: np.ndarray) -> None:
+def misfit(
+    predicted: np.ndarray,
+    measured: np.ndarray,
+    weights: np.ndarray,
+    rule: np.ndarray,
+    loss: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
     for view in prange(len(predicted)):
         loss[view] = _misfit_view(predicted[view], measured[view], weights[view], rule, gradient[view])

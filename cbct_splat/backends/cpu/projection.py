@@ -53,7 +53,9 @@ def _footprint(table: np.ndarray, i: int, camera: np.ndarray, blur: float, norm:
 
 
 @kernel
-def _lay_out(patches: np.ndarray, table: np.ndarray, start: int, stop: int, camera: np.ndarray, shape: Any, form: Any) -> None:
+def _lay_out(
+    patches: np.ndarray, table: np.ndarray, start: int, stop: int, camera: np.ndarray, shape: Any, form: Any
+) -> None:
     """Fill the columns of `patches` with the patch and the amplitude of each Gaussian from `start` to `stop`."""
     blur, cut, norm = form
     for i in range(start, stop, WIDTH):
@@ -64,7 +66,9 @@ def _lay_out(patches: np.ndarray, table: np.ndarray, start: int, stop: int, came
         top = lanes.minimum(lanes.maximum(lanes.ceil(y - high), 0), shape[0])
         bottom = lanes.minimum(lanes.maximum(lanes.floor(y + high), -1), shape[0] - 1)
         right = lanes.if_above(amplitude, 0, right, -1)  # nothing behind the source is seen
-        for row, value in enumerate((x, y, scale * yy, -2 * scale * xy, scale * xx, left, right, top, bottom, amplitude)):
+        for row, value in enumerate(
+            (x, y, scale * yy, -2 * scale * xy, scale * xx, left, right, top, bottom, amplitude)
+        ):
             poke(patches, (row, k), value)
 
 
@@ -102,11 +106,15 @@ def project(table: np.ndarray, cameras: np.ndarray, form: Any, out: np.ndarray) 
 
 
 @kernel
-def _chain(sums: np.ndarray, moments: np.ndarray, table: np.ndarray, start: int, stop: int, camera: np.ndarray, form: Any) -> None:
+def _chain(
+    sums: np.ndarray, moments: np.ndarray, table: np.ndarray, start: int, stop: int, camera: np.ndarray, form: Any
+) -> None:
     """Add one view's gradient, from its moments, to the first nine rows of `sums`."""
     for i in range(start, stop, WIDTH):
         k = i - start
-        _, _, (xx, xy, yy), inverse, _, (d, f, m2, near, j0, j1, a0, a1) = _footprint(table, i, camera, form[0], form[2])
+        _, _, (xx, xy, yy), inverse, _, (d, f, m2, near, j0, j1, a0, a1) = _footprint(
+            table, i, camera, form[0], form[2]
+        )
         a, b, c = yy * inverse, 0 - xy * inverse, xx * inverse
         m, mx, my = peek(moments, (0, k)), peek(moments, (1, k)), peek(moments, (2, k))
         mxx, mxy, myy = peek(moments, (3, k)), peek(moments, (4, k)), peek(moments, (5, k))
@@ -129,7 +137,9 @@ def _chain(sums: np.ndarray, moments: np.ndarray, table: np.ndarray, start: int,
 
 
 @kernel
-def _adjoint_blocks(table: np.ndarray, first: int, step: int, cameras: np.ndarray, form: Any, padded: np.ndarray, out: np.ndarray) -> None:
+def _adjoint_blocks(
+    table: np.ndarray, first: int, step: int, cameras: np.ndarray, form: Any, padded: np.ndarray, out: np.ndarray
+) -> None:
     views, channels, rows, columns = padded.shape
     patches, moments = np.empty((10, BLOCK), np.float32), np.empty((6, BLOCK), np.float32)
     sums, edge = np.empty((len(table), BLOCK), np.float32), -HALF_LOG2E * form[1]
@@ -161,7 +171,9 @@ def _adjoint_blocks(table: np.ndarray, first: int, step: int, cameras: np.ndarra
 
 
 @threaded
-def project_adjoint(table: np.ndarray, cameras: np.ndarray, form: Any, padded: np.ndarray, threads: int, out: np.ndarray) -> None:
+def project_adjoint(
+    table: np.ndarray, cameras: np.ndarray, form: Any, padded: np.ndarray, threads: int, out: np.ndarray
+) -> None:
     """`padded` is the cotangent with WIDTH more columns of zeros. Threads take turns at the blocks."""
     for thread in prange(threads):
         _adjoint_blocks(table, np.int64(thread), threads, cameras, form, padded, out)

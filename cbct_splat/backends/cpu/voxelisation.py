@@ -63,11 +63,15 @@ def voxelise(table: np.ndarray, frame: np.ndarray, form: Any, slabs: int, padded
     """Add to `padded`, (channel, z, y, x + WIDTH). `frame` is the first voxel's centre and the voxel's size."""
     depth = padded.shape[1]
     for slab in prange(slabs):
-        _voxelise_slab(table, frame, form, depth * np.int64(slab) // slabs, depth * (np.int64(slab) + 1) // slabs, padded)
+        _voxelise_slab(
+            table, frame, form, depth * np.int64(slab) // slabs, depth * (np.int64(slab) + 1) // slabs, padded
+        )
 
 
 @kernel
-def _adjoint_share(table: np.ndarray, frame: np.ndarray, form: Any, padded: np.ndarray, first: int, stop: int, out: np.ndarray) -> None:
+def _adjoint_share(
+    table: np.ndarray, frame: np.ndarray, form: Any, padded: np.ndarray, first: int, stop: int, out: np.ndarray
+) -> None:
     blur, cut, norm = form
     channels, depth, rows, columns = padded.shape
     slices, edge = padded.reshape(channels * depth, rows, columns), -HALF_LOG2E * cut
@@ -82,7 +86,9 @@ def _adjoint_share(table: np.ndarray, frame: np.ndarray, form: Any, padded: np.n
             ox, oy = patch[0] - centre[0], patch[1] - centre[1]
             for channel in range(0, channels, 2):
                 other, w0, w1 = channel_pair(table, i, channel, amplitude)
-                p0, p1, (s, sx, sy, sxx, sxy, syy) = gather(slices, channel * depth + z, other * depth + z, patch, edge, w0, w1)
+                p0, p1, (s, sx, sy, sxx, sxy, syy) = gather(
+                    slices, channel * depth + z, other * depth + z, patch, edge, w0, w1
+                )
                 out[9 + channel, i] += amplitude * p0
                 if other != channel:
                     out[9 + other, i] += amplitude * p1
@@ -114,8 +120,12 @@ def _factor_gradient(inverse: Any, moment: Any, value: float, column: Any) -> An
 
 
 @threaded
-def voxelise_adjoint(table: np.ndarray, frame: np.ndarray, form: Any, padded: np.ndarray, shares: int, out: np.ndarray) -> None:
+def voxelise_adjoint(
+    table: np.ndarray, frame: np.ndarray, form: Any, padded: np.ndarray, shares: int, out: np.ndarray
+) -> None:
     """`padded` is the cotangent with WIDTH more columns of zeros, and `out` starts at zero."""
     count = table.shape[1]
     for share in prange(shares):
-        _adjoint_share(table, frame, form, padded, count * np.int64(share) // shares, count * (np.int64(share) + 1) // shares, out)
+        _adjoint_share(
+            table, frame, form, padded, count * np.int64(share) // shares, count * (np.int64(share) + 1) // shares, out
+        )

@@ -13,11 +13,26 @@ import numpy as np
 from numba import prange
 
 from cbct_splat.backends.cpu import lanes
-from cbct_splat.backends.cpu.lanes import WIDTH, Lanes, count_from, gather_pairs, if_above, inline, kernel, lane, load, peek, store, threaded
+from cbct_splat.backends.cpu.lanes import (
+    WIDTH,
+    Lanes,
+    count_from,
+    gather_pairs,
+    if_above,
+    inline,
+    kernel,
+    lane,
+    load,
+    peek,
+    poke,
+    store,
+    threaded,
+)
 
 SPAN = WIDTH - 1  # the intervals that one load covers
 MOST_LOADS = 4  # beyond this a gather is faster
 TILE = 8  # voxels along x and y that share the images in the cache
+COLUMNS = 16  # of the detector in one task; neighbouring views of them cross nearly the same voxels
 
 
 @inline
@@ -72,7 +87,11 @@ def _backproject_tile(padded: np.ndarray, cameras: np.ndarray, left: int, front:
                 for z in range(0, out.shape[2], WIDTH):
                     dz = count_from(np.float32(z) - m[2])
                     if loads <= MOST_LOADS:
-                        value = closeness * closeness * _shuffled(image, 0, 1, column, _clamp((m[8] * dz + h1) * closeness, rows), loads)
+                        value = (
+                            closeness
+                            * closeness
+                            * _shuffled(image, 0, 1, column, _clamp((m[8] * dz + h1) * closeness, rows), loads)
+                        )
                     else:
                         near = 1 / (m[11] * dz + h2)
                         across, along = _clamp((m[5] * dz + h0) * near, columns), _clamp((m[8] * dz + h1) * near, rows)
@@ -96,44 +115,73 @@ def _steps_within(start: Lanes, slope: Lanes, size: Lanes) -> Any:
     return lanes.minimum(a, b), lanes.maximum(a, b)
 
 
+@inline
+def _course(ray: np.ndarray, column: int, row: Lanes, nx: int, ny: int, nz: int) -> Any:
+    """Each ray steps through the planes of x or of y, whichever it runs along more.
+
+    In plane k it is at start + k slope along the other of the two, and at height + k rise along z.
+    """
+    dx, dy = ray[3] + column * ray[6] + row * ray[9], ray[4] + column * ray[7] + row * ray[10]
+    by_x = lanes.absolute(dx) - lanes.absolute(dy)
+    inverse, source = 1 / if_above(by_x, 0, dx, dy), if_above(by_x, 0, ray[0], ray[1])
+    planes, side = if_above(by_x, 0, nx, ny), if_above(by_x, 0, ny, nx)
+    slope, rise = if_above(by_x, 0, dy, dx) * inverse, (ray[5] + column * ray[8] + row * ray[11]) * inverse
+    start, height = if_above(by_x, 0, ray[1], ray[0]) - source * slope, ray[2] - source * rise
+    steps = if_above(by_x, 0, ny + 3, 1), if_above(by_x, 0, 1, ny + 3)
+    return (planes, side), steps, (start, slope), (height, rise), (source, inverse)
+
+
+@inline
+def _planes_between(enter: Lanes, leave: Lanes, planes: Lanes) -> Any:
+    enter, leave = lanes.ceil(lanes.maximum(enter, 0)), lanes.floor(lanes.minimum(leave, planes - 1))
+    return lanes.lowest(if_above(enter, leave, 2**24, enter)), lanes.highest(if_above(enter, leave, -1, leave)) + 1
+
+
 @kernel
-def _project_view(padded: np.ndarray, ray: np.ndarray, out: np.ndarray) -> None:
-    nx, ny, nz = padded.shape[0] - 3, padded.shape[1] - 3, padded.shape[2] - 3 - WIDTH
-    lines = padded.reshape(-1, padded.shape[2])
-    upright = (abs(ray[9]) + abs(ray[10])) * out.shape[1] < 1e-4
-    for column in range(len(out)):
-        for row in range(0, out.shape[1], WIDTH):
-            v = count_from(row)
-            dx, dy = ray[3] + column * ray[6] + v * ray[9], ray[4] + column * ray[7] + v * ray[10]
-            dz = ray[5] + column * ray[8] + v * ray[11]
-            # Each ray steps through the planes of x or of y, whichever it runs along more.
-            by_x = lanes.absolute(dx) - lanes.absolute(dy)
-            inverse, source = 1 / if_above(by_x, 0, dx, dy), if_above(by_x, 0, ray[0], ray[1])
-            planes, side = if_above(by_x, 0, nx, ny), if_above(by_x, 0, ny, nx)
-            plane_step, side_step = if_above(by_x, 0, ny + 3, 1), if_above(by_x, 0, 1, ny + 3)
-            slope, rise = if_above(by_x, 0, dy, dx) * inverse, dz * inverse
-            start, height = if_above(by_x, 0, ray[1], ray[0]) - source * slope, ray[2] - source * rise
-            enter, leave = _steps_within(start, slope, side)
-            above, below = _steps_within(height, rise, lanes.spread(nz))
-            enter = lanes.minimum(lanes.ceil(lanes.maximum(lanes.maximum(enter, above), 0)), planes)
-            leave = lanes.maximum(lanes.floor(lanes.minimum(lanes.minimum(leave, below), planes - 1)), -1)
-            first, last = lanes.lowest(if_above(enter, leave, nx + ny, enter)), lanes.highest(if_above(enter, leave, -1, leave))
-            reach = max(abs(first - lane(source, 0)), abs(last - lane(source, 0)))
-            loads, value = _loads(ray[11] * lane(inverse, 0) * reach), lanes.spread(0)
-            if upright and loads <= MOST_LOADS and lane(planes, 0) > last:
-                stride, step = int(lane(plane_step, 0)), int(lane(side_step, 0))
-                for k in range(first, last + 1):
-                    across = lane(_clamp(start + k * slope, side), 0)
-                    value += _shuffled(lines, (k + 1) * stride, step, across, _clamp(height + k * rise, nz), loads)
-            else:
-                for k in range(first, last + 1):
-                    line = (lanes.minimum(k, planes) + 1) * plane_step
-                    value += _gathered(lines, line, side_step, _clamp(start + k * slope, side), _clamp(height + k * rise, nz))
+def _project_columns(padded: np.ndarray, ray: np.ndarray, left: int, out: np.ndarray) -> None:
+    nx, ny, nz, rows = padded.shape[0] - 3, padded.shape[1] - 3, padded.shape[2] - 3 - WIDTH, out.shape[1]
+    lines, sums = padded.reshape(-1, padded.shape[2]), np.empty(rows + WIDTH, np.float32)
+    upright = (abs(ray[9]) + abs(ray[10])) * rows < 1e-4
+    for column in range(left, min(left + COLUMNS, len(out))):
+        sums.fill(0)
+        (planes, side), (plane_step, side_step), (start, slope), (height, rise), (source, inverse) = _course(
+            ray, column, lanes.spread(0), nx, ny, nz
+        )
+        enter, leave = _steps_within(start, slope, side)
+        first, stop = _planes_between(enter, leave, planes)
+        fan, origin = ray[11] * lane(inverse, 0), lane(source, 0)
+        loads = _loads(fan * np.float32(max(abs(first - origin), abs(stop - origin))))
+        shared = upright and loads <= MOST_LOADS
+        for k in range(first, stop if shared else first):
+            line, across = (k + 1) * int(lane(plane_step, 0)), lane(_clamp(start + k * slope, side), 0)
+            top, stride, step = height + k * rise, fan * (np.float32(k) - origin), int(lane(side_step, 0))
+            for row in range(0, rows, WIDTH):
+                along = _clamp(top + count_from(row) * stride, nz)
+                poke(sums, row, peek(sums, row) + _shuffled(lines, line, step, across, along, loads))
+
+        for row in range(0, rows, WIDTH):
+            (planes, side), (plane_step, side_step), (start, slope), (height, rise), _ = _course(
+                ray, column, count_from(row), nx, ny, nz
+            )
+            value = peek(sums, row)
+            if not shared:
+                (enter, leave), (above, below) = (
+                    _steps_within(start, slope, side),
+                    _steps_within(height, rise, lanes.spread(nz)),
+                )
+                first, stop = _planes_between(lanes.maximum(enter, above), lanes.minimum(leave, below), planes)
+                for k in range(first, stop):
+                    lines_in = (lanes.minimum(k, planes) + 1) * plane_step
+                    value += _gathered(
+                        lines, lines_in, side_step, _clamp(start + k * slope, side), _clamp(height + k * rise, nz)
+                    )
             store(out, (column, row), value * lanes.sqrt(1 + slope * slope + rise * rise))
 
 
 @threaded
 def project_volume(padded: np.ndarray, rays: np.ndarray, out: np.ndarray) -> None:
     """`padded` is (x, y, z) with a border, and `out` is (view, column, row)."""
-    for view in prange(len(rays)):
-        _project_view(padded, rays[view], out[view])
+    views = len(rays)
+    for task in prange(views * -(-out.shape[1] // COLUMNS)):
+        view = np.int64(task) % views
+        _project_columns(padded, rays[view], np.int64(task) // views * COLUMNS, out[view])

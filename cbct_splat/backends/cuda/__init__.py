@@ -45,12 +45,16 @@ class CudaBackend:
             self.device = cupy.cuda.runtime.getDevice()
             cupy.cuda.runtime.getDeviceCount()
         except RuntimeError as error:
-            raise BackendError(f"CuPy is installed, but finds no NVIDIA card with a working driver ({error})") from error
+            raise BackendError(
+                f"CuPy is installed, but finds no NVIDIA card with a working driver ({error})"
+            ) from error
         self.xp, self.ndimage, self.cut = cupy, ndimage, cut
         taps = np.exp(-0.5 * (np.arange(-ssim.RADIUS, ssim.RADIUS + 1) / ssim.SIGMA) ** 2)
         self._ssim_taps = self.asarray(taps / taps.sum())
 
-    def _launch(self, kernel: str, threads: int, views: int, channels: int, arrays: Any, whole: Any, real: Any = ()) -> None:
+    def _launch(
+        self, kernel: str, threads: int, views: int, channels: int, arrays: Any, whole: Any, real: Any = ()
+    ) -> None:
         """Every kernel takes its float arrays, then its integers, then its floats."""
         if threads and views:
             file, name = kernel.split(".")
@@ -72,7 +76,9 @@ class CudaBackend:
     def _empty(self, *shape: int) -> Array:
         return self.xp.empty(shape, np.float32)
 
-    def _splat(self, name: str, table: Array, cameras: Array, arrays: tuple[Array, ...], shape: tuple[int, ...], blur: float) -> None:
+    def _splat(
+        self, name: str, table: Array, cameras: Array, arrays: tuple[Array, ...], shape: tuple[int, ...], blur: float
+    ) -> None:
         count, form = table.shape[1], (blur, self.cut, unit_peak(2, self.cut))
         arrays = (self.asarray(table), self.asarray(cameras), *arrays)
         self._launch(f"project.{name}", count, len(cameras), len(table) - 9, arrays, (count, *shape), form)
@@ -89,7 +95,15 @@ class CudaBackend:
 
     def _on_grid(self, name: str, table: Array, grid: Grid, arrays: tuple[Array, ...], blur: float) -> None:
         count, form = table.shape[1], (*grid.origin_mm, grid.voxel_mm, blur, self.cut, unit_peak(3, self.cut))
-        self._launch(f"voxelise.{name}", count * WARP, 1, len(table) - 9, (self.asarray(table), *arrays), (count, *grid.shape), form)
+        self._launch(
+            f"voxelise.{name}",
+            count * WARP,
+            1,
+            len(table) - 9,
+            (self.asarray(table), *arrays),
+            (count, *grid.shape),
+            form,
+        )
 
     def voxelise(self, table: Array, grid: Grid, blur: float) -> Array:
         volumes = self._zeros(len(table) - 9, *grid.shape)
@@ -147,7 +161,14 @@ class CudaBackend:
 
     def project_volume(self, held: Array, rays: Array, shape: tuple[int, ...]) -> Array:
         out = self._empty(len(rays), *shape)
-        self._launch("voxels.project_volume", math.prod(shape), len(rays), 1, (held, self.asarray(rays), out), (*shape, *held.shape))
+        self._launch(
+            "voxels.project_volume",
+            math.prod(shape),
+            len(rays),
+            1,
+            (held, self.asarray(rays), out),
+            (*shape, *held.shape),
+        )
         return out
 
     def denoise(self, noisy: Array, flux: Array, strength: float, edge: float, steps: int) -> Array:

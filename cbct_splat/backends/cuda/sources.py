@@ -11,7 +11,7 @@ OPTIONS = ("--std=c++17",)
 
 
 def folder() -> Path:
-    """`cbct_splat/cuda` in a wheel, `cuda` in a checkout. In site-packages the latter is NVIDIA's, so look for a file."""
+    """`cbct_splat/cuda` in a wheel, `cuda` in a checkout. In site-packages the latter is NVIDIA's."""
     package = Path(__file__).parents[2]
     for candidate in (package / "cuda", package.parent / "cuda"):
         if (candidate / "common.cuh").is_file():

@@ -1,0 +1,157 @@
+"""The options that several commands share, and what they turn into."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cbct_splat.backends import NAMES
+from cbct_splat.errors import positive
+from cbct_splat.settings import PRESETS, Preparation
+
+if TYPE_CHECKING:
+    from cbct_splat.grid import Grid
+    from cbct_splat.scan import Scan
+
+Options = dict[str, Any]
+PATH, FILE = click.Path(path_type=Path), click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _layers(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, float] | None:
+    layers: dict[str, float] = {}
+    for text in texts:
+        name, _, thickness = text.rpartition(":")
+        try:
+            layers[name] = layers.get(name, 0) + float(thickness.removesuffix("mm") if name else "")
+        except ValueError:
+            raise click.BadParameter(f"{text!r} is not a material and its thickness in mm, such as Al:0.5") from None
+    return layers or None
+
+
+backend = click.option("--backend", type=click.Choice(NAMES), default="auto", show_default=True)
+overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
+output = _together(click.option("-o", "--output", type=PATH, required=True, help="The folder to write."), overwrite)
+beam = _together(
+    click.option("--kvp", type=float, help="The tube's voltage in kV."),
+    click.option("--anode", help="The anode's element.  [default: W]"),
+    click.option(
+        "--filter",
+        "filters_mm",
+        multiple=True,
+        callback=_layers,
+        metavar="Al:0.5",
+        help="A filter and its thickness in mm. Repeat for more.",
+    ),
+    click.option("--spectrum", type=FILE, help="A text file of keV and weight, in place of the three above."),
+)
+reading = _together(
+    beam,
+    click.option(
+        "--bin",
+        "binning",
+        type=click.IntRange(1),
+        help="Average N x N pixels.  [default: the least that fits in memory]",
+    ),
+    click.option("--every", type=click.IntRange(1), default=1, help="Keep every Nth view."),
+    click.option("--source-origin-mm", type=float, help="From the source to the axis."),
+    click.option("--source-detector-mm", type=float, help="From the source to the detector."),
+    click.option("--pixel-mm", type=float, help="The size of a pixel before binning."),
+    click.option("--detector-offset-mm", type=float, nargs=2, help="Towards later rows, and towards later columns."),
+    click.option("--angles", "angles_deg", type=FILE, help="A text file with each view's angle in degrees."),
+    click.option("--white-level", type=float, help="The counts that air reads."),
+)
+fitting = _together(
+    backend,
+    click.option("--preset", type=click.Choice(list(PRESETS)), default="default", show_default=True),
+    click.option(
+        "--material", "materials", multiple=True, metavar="Au|C2H4:0.94", help="What is inside. Repeat for more."
+    ),
+    click.option(
+        "--window",
+        default="ramp",
+        show_default=True,
+        help="The filter of FDK, LI and NMAR: ramp, shepp-logan, cosine, hamming or hann.",
+    ),
+    click.option("--voxel-mm", type=float, help="[default: the detector's resolution]"),
+    click.option(
+        "--shape", type=int, nargs=3, metavar="Z Y X", help="The volume's size in voxels.  [default: the field of view]"
+    ),
+    click.option("--centre-mm", type=float, nargs=3, metavar="X Y Z", help="The volume's centre."),
+    click.option("--air-level", type=float, help="What air reads, as -log T.  [default: estimated]"),
+    click.option(
+        "--axis-shift-px",
+        type=float,
+        help="The axis's shift towards later columns, in binned pixels.  [default: estimated]",
+    ),
+    click.option("--roll-deg", type=float, help="The detector's roll.  [default: estimated]"),
+    click.option(
+        "--reverse/--no-reverse",
+        default=None,
+        help="Whether it turned against the file's angles.  [default: estimated]",
+    ),
+    click.option("--keep-rings", is_flag=True, help="Leave the pixels' gains alone."),
+    click.option("--no-prepare", is_flag=True, help="Estimate and mend nothing."),
+    click.option("-q", "--quiet", is_flag=True, help="Draw no progress bar."),
+)
+
+
+def overrides(options: Options) -> Options:
+    from cbct_splat.io.reading import OVERRIDES
+
+    return {name: options[name] for name in OVERRIDES if name in options}
+
+
+def read(path: Path, options: Options) -> Scan:
+    from cbct_splat.backends import get_backend
+    from cbct_splat.io.reading import read_scan
+
+    device = get_backend(options["backend"])
+    memory = device.free_bytes() if device.name == "cuda" else None
+    return read_scan(path, options["binning"], options["every"], memory_bytes=memory, **overrides(options))
+
+
+def _grid(scan: Scan, options: Options) -> Grid | None:
+    from cbct_splat.grid import Grid
+    from cbct_splat.orbit import Orbit
+
+    if all(options[name] is None for name in ("voxel_mm", "shape", "centre_mm")):
+        return None
+    whole = scan.grid or Orbit.of(scan.geometry).field_of_view()
+    voxel = whole.voxel_mm if options["voxel_mm"] is None else positive("--voxel-mm", options["voxel_mm"])
+    shape = options["shape"] or tuple(max(round(side / voxel), 1) for side in whole.size_mm[::-1])
+    return Grid(shape, voxel, options["centre_mm"] or whole.centre_mm)
+
+
+def arguments(scan: Scan, options: Options) -> Options:
+    """The keyword arguments of `reconstruct` that `fitting` stands for."""
+    given = {name: options[name] for name in ("air_level", "axis_shift_px", "roll_deg", "reverse")}
+    if options["no_prepare"]:
+        given = {name: value or (False if name == "reverse" else 0.0) for name, value in given.items()}
+    return {
+        **{name: options[name] for name in ("backend", "preset", "materials", "window")},
+        "grid": _grid(scan, options),
+        "preparation": Preparation(
+            **given, bad_pixels=not options["no_prepare"], rings=not (options["no_prepare"] or options["keep_rings"])
+        ),
+        "progress": not options["quiet"],
+    }
+
+
+def echo_table(rows: dict[str, dict[str, float]]) -> None:
+    """A row of figures for each name."""
+    columns = list(next(iter(rows.values())))
+    click.echo(" " * 8 + "".join(f"{column:>11}" for column in columns))
+    for name, figures in rows.items():
+        click.echo(f"{name:8}" + "".join(f"{figures[column]:11.{4 if column == 'ssim' else 2}f}" for column in columns))

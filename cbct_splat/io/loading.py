@@ -1,0 +1,80 @@
+"""From a recipe's images to line integrals: flats and darks, binning and the logarithm, a view to a thread."""
+
+from __future__ import annotations
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+
+from cbct_splat.errors import InputError, positive
+from cbct_splat.io.images import Stack, open_stack
+from cbct_splat.io.recipe import Recipe
+from cbct_splat.prepare.pixels import MOST_BAD, mend
+from cbct_splat.scan import bin_means
+
+DARKEST = 1e-6  # of the open beam: what a pixel that saw nothing is taken to have seen
+
+
+def _mean_image(recipe: Recipe, kind: str, stack: Stack, files: ExitStack) -> np.ndarray:
+    extra = open_stack(getattr(recipe, kind), files)
+    if extra.shape != stack.shape:
+        raise InputError(
+            f"the {kind} have the shape {extra.shape} ({extra.name(0)}), but the projections {stack.shape}"
+        )
+    return sum((extra.read(index) for index in range(extra.count)), np.zeros(stack.shape, np.float32)) / extra.count
+
+
+def _open_beam(recipe: Recipe, stack: Stack, dark: np.ndarray | float, files: ExitStack) -> np.ndarray | float:
+    """What air reads above the dark level. Preparation refines it view by view."""
+    some = np.array(
+        [(stack.read(index) - dark)[:: stack.shape[0] // 128 + 1] for index in {0, stack.count // 3, stack.count // 2}]
+    )
+    some = some[np.isfinite(some)]
+    if recipe.flats:
+        return _mean_image(recipe, "flats", stack, files) - dark
+    brightest = float(np.quantile(some, 0.99)) if len(some) else 0.0
+    if brightest <= 0 or (
+        brightest < 20 and np.mean(np.abs(some) < 0.01 * brightest) > 0.1 and (some < 0).mean() > 0.02
+    ):
+        raise InputError(
+            f"{stack.name(0)} reads about zero in air, so it holds no intensities: "
+            'for -log(I / I0) set values = "line-integrals"'
+        )
+    if "white_level" in recipe.values:
+        return positive("white_level", recipe.values["white_level"]) - dark
+    return brightest
+
+
+def line_integrals(recipe: Recipe, stack: Stack, views: range, binning: int, files: ExitStack) -> np.ndarray:
+    dark = _mean_image(recipe, "darks", stack, files) if recipe.darks else 0.0
+    beam = 1.0 if recipe.line_integrals else _open_beam(recipe, stack, dark, files)
+    with np.errstate(invalid="ignore"):
+        scale = 1 / np.where(np.asarray(beam) > 0, beam, np.nan).astype(np.float32)
+    out = np.empty((len(views), *bin_means(np.zeros((1, *stack.shape), np.float32), binning).shape[1:]), np.float32)
+
+    def load(place: int) -> None:
+        image = stack.read(views[place])[None]
+        if not recipe.line_integrals:
+            image = (image - dark) * scale
+        if (bad := ~np.isfinite(image[0])).any():
+            if bad.mean() > MOST_BAD:
+                raise InputError(
+                    f"{bad.mean():.0%} of the image {stack.name(views[place])} is NaN, "
+                    "or no brighter in the flats than in the darks"
+                )
+            mend(image, bad)
+        if recipe.line_integrals and (binning == 1 or np.abs(image).max() > 80):  # Scan refuses such values by name
+            out[place] = bin_means(image, binning)[0]
+        else:
+            out[place] = -np.log(
+                np.maximum(bin_means(np.exp(-image) if recipe.line_integrals else image, binning)[0], DARKEST)
+            )
+
+    pool = ThreadPoolExecutor(min(2 * (os.cpu_count() or 1), 16))
+    try:
+        list(pool.map(load, range(len(views))))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return out
