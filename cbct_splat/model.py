@@ -20,12 +20,16 @@ from cbct_splat.scan import batches
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A volume is the `kept` share of each Gaussian, plus voxels whose material `tie` gives."""
+    """A volume is the `kept` share of each Gaussian, plus voxels whose material `tie` gives.
+
+    If the Gaussians were `tied` too, the tie is the sharper account of their material as well.
+    """
 
     gaussians: Gaussians
     curve: MaterialCurve
     tie: Tie
     kept: np.ndarray
+    tied: bool
 
     def _parts(
         self, volume: Array, grid: Grid, kept: np.ndarray, values: np.ndarray, backend: Backend
@@ -39,6 +43,8 @@ class Model:
 
     def weighted(self, volume: np.ndarray, grid: Grid, values: np.ndarray, backend: Backend) -> np.ndarray:
         """The volume with each material's part of it times that material's value: one for each entry of the curve."""
+        if self.tied:
+            return volume * self.tie.look_up(volume, self.curve, values)
         table, (rest,) = self._parts(backend.asarray(volume), grid, self.kept, values[:, None], backend)
         return to_host(rest + voxel_means(table, grid, backend)[0]).astype(np.float32)
 

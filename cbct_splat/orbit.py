@@ -104,6 +104,13 @@ class Orbit:
         ends = upright.fan_angles(np.array([0, upright.geometry.detector_shape[1] - 1]))
         return int(np.abs(np.median(ends, axis=0)).argmax())
 
+    def views_of_a_point(self) -> int:
+        """How many views see the middle of the scan: on a helix, only some."""
+        if self.is_planar:
+            return len(self.geometry)
+        places, shape = np.hstack(self.geometry.locate(self.centre)[:2]), np.array(self.geometry.detector_shape)
+        return max(int((np.abs(places - (shape - 1) / 2) < shape / 2).all(axis=1).sum()), 1)
+
     def ray_shares(self) -> np.ndarray:
         """The angle that each (view, column) stands for, split smoothly with the ray that runs the other way.
 

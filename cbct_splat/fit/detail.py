@@ -15,8 +15,10 @@ import numpy as np
 from cbct_splat.arrays import Array, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.fit.rays import squared_steps
+from cbct_splat.fit.ringing import without_ringing
 from cbct_splat.fit.survey import Survey
 from cbct_splat.gaussians import SAMPLE_BLUR, portion, values_under, voxel_means
+from cbct_splat.orbit import Orbit
 from cbct_splat.projectors import FilteredBackprojector, VoxelProjector, Window
 from cbct_splat.scan import batches
 from cbct_splat.settings import Settings
@@ -29,10 +31,10 @@ STRENGTH, EDGE, AIR = (
     0.2,
 )  # of the total variation, where it relents, and the pull to zero in air: in noises
 VIEWS_PER_VOXEL = 1.3  # in each subset, for each voxel across the grid
-LARGEST_GAIN, MOMENTUM = 1.2, 0.7  # with momentum m the iteration is stable up to a gain of (2 + 2 m) / (1 + 2 m)
+LARGEST_GAIN = 0.55  # of one subset at any frequency: opposite views may double it, and 1.45 is unstable
+MOMENTUM = 0.6
 REHARDEN_AT, REHARDEN_BY = 0.4, 0.7  # when, and how far, the voxels replace the Gaussians as the source of hardening
-UNRESOLVED = (3e-4, 1e-3)  # the range over which voxels change from nodes to means
-SIDE_WEIGHT = 0.1  # of each neighbour in such a mean
+SAMPLE_PIXELS = 400_000  # for the statistics of the rays
 
 
 def dense_share(table: Array, survey: Survey, backend: Backend) -> Array:
@@ -53,11 +55,12 @@ class DetailPass:
         self.metal = voxel_means(self.dense[:10], grid, backend)[0]
         self.start = backend.voxelise(portion(table, 1 - kept)[:10], grid, SAMPLE_BLUR / 2)[0]
 
-        self.sample = slice(0, len(geometry), -(-len(geometry) // 8))
-        _, self.sample_photons, variance, predicted = map(to_host, self._linearise(table, self.sample))
-        self.sample_shadow = predicted >= min(0.05 * predicted.max(), 0.1)
-        typical = float(np.median(self.sample_photons[self.sample_shadow]))
-        trusted = FULL_TRUST * max(typical, float(np.quantile(variance[self.sample_shadow], 0.25)))
+        some = int(np.clip(SAMPLE_PIXELS / math.prod(geometry.detector_shape), 4, len(geometry) + 4))
+        self.sample = slice(0, len(geometry), -(-len(geometry) // some))
+        _, self.sample_photons, variance, predicted = self._linearise(table, self.sample)
+        self.sample_shadow = predicted >= min(0.05 * float(predicted.max()), 0.1)
+        typical = float(np.median(to_host(self.sample_photons[self.sample_shadow][::7])))
+        trusted = FULL_TRUST * max(typical, float(np.quantile(to_host(variance[self.sample_shadow][::7]), 0.25)))
         self.pitch = float(geometry.pixel_at(grid.centre_mm).mean()) / grid.voxel_mm
         self.noise = math.pi * math.sqrt(typical * self.pitch / (12 * len(geometry))) / grid.voxel_mm  # of FDK
 
@@ -114,13 +117,12 @@ class DetailPass:
     ) -> Array:
         """The volume of all but the dense Gaussians. `hardening` gives a volume's weights on the later channels."""
         backend, survey = self.backend, self.survey
-        views = len(survey.scan.geometry)
+        geometry, grid = survey.scan.geometry, survey.grid
+        views = Orbit.of(geometry).views_of_a_point()
         subsets = int(np.clip(views / (VIEWS_PER_VOXEL * survey.width_voxels), 1, 8))
-        backproject = FilteredBackprojector(survey.scan.geometry, survey.grid, backend, self._window(views / subsets))
-        strength, steps = (
-            max(STRENGTH * settings.smoothing, 1e-6) * self.noise,
-            math.ceil(settings.detail_passes * max(subsets, 2)),
-        )
+        backproject = FilteredBackprojector(geometry, grid, backend, self._window(views / subsets))
+        strength = max(STRENGTH * settings.smoothing, 1e-6) * self.noise
+        steps = math.ceil(settings.detail_passes * max(subsets, 2))
         air = AIR * settings.smoothing * self.noise / (1 + (self.start / self.noise) ** 2)
         flux = backend.xp.zeros((3, *(length + 1 for length in survey.grid.shape)), backend.dtype)
 
@@ -132,38 +134,17 @@ class DetailPass:
                 least = math.inf
             correction = subsets * backproject(self._misfit(ahead), step % subsets, subsets)
             size = float((correction * correction).sum())
-            if size > 3 * least:  # on an unusual trajectory FDK can overshoot
+            if size > 2 * least:  # on an unusual trajectory FDK can overshoot
                 pace, least = pace / 2, math.inf
             least = min(least, size)
             noisy = ahead + self.metal + pace * (correction - air)
             better = backend.denoise(noisy, flux, pace * strength, EDGE * self.noise, 4) - self.metal
-            volume, ahead = better, better + min(step / (step + 3), MOMENTUM) * (better - volume)
+            volume, change = better, better - volume
+            ahead = volume + min(step / (step + 3), MOMENTUM) * change
             progress((step + 1) / steps)
-        return self._averaged(volume)
+        if subsets > 1 and steps > 3 * subsets:
+            volume -= change / 2  # by now it only swings between the subsets
 
-    def unresolved(self, volume: Array) -> float:
-        """How much of the edges in the rays `volume` cannot follow: pixel-to-pixel misfit for each squared step."""
         model = self.projector.of(volume)(self.sample)
-        misfit, steps, trust = map(
-            to_host, (self.integrals[self.sample] - model, squared_steps(model), self.trust[self.sample])
-        )
-        chosen = (self.sample_shadow & (trust > 0.5))[..., 1:-1] & (np.minimum(trust[..., 2:], trust[..., :-2]) > 0.5)
-        if chosen.sum() < 100:
-            return 0.0
-        photons = self.sample_photons[..., 1:-1][chosen]
-        rough, steps = np.diff(misfit, 2)[chosen] ** 2 / 6 / photons, steps[..., 1:-1][chosen] / photons
-        edges, flats = steps >= np.quantile(steps, 0.8), steps <= np.median(steps)
-        excess = rough[edges].mean() - rough[flats].mean() - 3 * rough[flats].std() / math.sqrt(edges.sum())
-        return float(excess / max(steps[edges].mean() - steps[flats].mean(), 1e-9))
-
-    def _averaged(self, volume: Array) -> Array:
-        """The values so far are the nodes of an interpolation, which rings at edges that are sharper than a voxel.
-
-        Where the rays show such edges, take that interpolation's mean over each voxel, which does not ring.
-        """
-        side = SIDE_WEIGHT * float(np.interp(self.unresolved(volume), UNRESOLVED, (0, 1)))
-        for axis in range(3 if side else 0):
-            volume = (1 - 3 * side) * volume + 3 * side * self.backend.ndimage.uniform_filter1d(
-                volume, 3, axis=axis, mode="nearest"
-            )
-        return volume
+        believed = (self.trust[self.sample] > 0.5) & self.sample_shadow
+        return without_ringing(volume, self.integrals[self.sample], model, self.sample_photons, believed, backend)

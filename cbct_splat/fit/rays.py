@@ -15,14 +15,14 @@ MODEL_ERROR = 0.003  # of -log T, for Gaussians on a smooth part of the image
 EDGE_ERROR = 0.01  # the same, for each unit of step between neighbouring pixels
 
 
-def squared_steps(images: Array) -> Array:
-    """For each pixel, the sum of its squared differences from its four neighbours."""
+def squared_steps(images: Array, axes: tuple[int, ...] = (1, 2)) -> Array:
+    """For each pixel, the sum of its squared differences from its neighbours along `axes`."""
     out = namespace(images).zeros_like(images)
-    down, along = (images[:, 1:] - images[:, :-1]) ** 2, (images[:, :, 1:] - images[:, :, :-1]) ** 2
-    out[:, 1:] += down
-    out[:, :-1] += down
-    out[:, :, 1:] += along
-    out[:, :, :-1] += along
+    for axis in axes:
+        earlier, later = ((*[slice(None)] * axis, part) for part in (slice(None, -1), slice(1, None)))
+        step = (images[later] - images[earlier]) ** 2
+        out[earlier] += step
+        out[later] += step
     return out
 
 
@@ -45,7 +45,7 @@ class Rays:
             values = backend.asarray(scan.projections[order[views]])
             if weighted:
                 steps = squared_steps(values)
-                weights[views] = 1 / xp.sqrt(noise**2 * xp.exp(values) + MODEL_ERROR**2 + EDGE_ERROR**2 * steps)
+                weights[views] = 1 / xp.sqrt(noise**2 * xp.exp(values) + MODEL_ERROR**2 +  EDGE_ERROR**2 * steps)
                 # A pixel averages intensities, so on an edge it reads below the mean of -log T, by half its variance.
                 lifted = values + xp.minimum(steps / 48, 0.5)
                 values = xp.where(values < ceiling, xp.minimum(lifted, ceiling * 0.999), values)

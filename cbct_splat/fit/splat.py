@@ -53,7 +53,8 @@ def splat(
         rest = detail.run(settings, materials.voxel_weights, lambda done: progress(share + done * (1 - share)))
         volume = xp.maximum(volume + resampled(rest, found.grid, grid, backend), 0)
 
-    model = Model(Gaussians.from_table(to_host(table), materials.u()), materials.curve, materials.tie(), to_host(kept))
+    gaussians = Gaussians.from_table(to_host(table), materials.u())
+    model = Model(gaussians, materials.curve, materials.tie(), to_host(kept), settings.material != "free")
     estimates = {"noise_in_air": found.noise, "bulk_per_mm": found.bulk_per_mm}
     return Result(
         to_host(volume).astype(np.float32), grid, spectrum.mean_kev, spectrum, model, history, {"estimates": estimates}

@@ -79,6 +79,7 @@ def _save_model(model: Model, fitted_volume: np.ndarray | None, path: Path) -> d
     np.savez(path, kept=model.kept, curve_u=model.curve.u, curve_shares=model.curve.shares, **arrays)
     return {
         "energy_kev": model.curve.energy_kev,
+        "tied": model.tied,
         "basis": [asdict(each) for each in model.curve.basis],
         "tie": {name: values.tolist() for name, values in asdict(model.tie).items()},
     }
@@ -92,9 +93,8 @@ def _load_model(entry: dict[str, Any], path: Path) -> tuple[Model, np.ndarray | 
     )
     curve = MaterialCurve(basis, entry["energy_kev"], arrays["curve_u"], arrays["curve_shares"])
     tie = Tie(**{name: np.array(values) for name, values in entry["tie"].items()})
-    return Model(Gaussians(*(arrays[name] for name in _GAUSSIANS)), curve, tie, arrays["kept"]), arrays.get(
-        "fitted_volume"
-    )
+    gaussians = Gaussians(*(arrays[name] for name in _GAUSSIANS))
+    return Model(gaussians, curve, tie, arrays["kept"], entry["tied"]), arrays.get("fitted_volume")
 
 
 def load(folder: str | PathLike[str]) -> Result:

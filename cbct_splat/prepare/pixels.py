@@ -69,6 +69,9 @@ def ring_pattern(projections: Array, noise: float) -> np.ndarray:
         return np.zeros_like(mean)
     expected = noise * np.exp(np.minimum(mean[:, 2:-2], 20) / 2) / len(projections) ** 0.5
     rough = np.abs(np.diff(mean, 4)) / 70**0.5  # a fourth difference, to which a smooth object adds almost nothing
+    air = mean[:, 2:-2] < np.quantile(mean, 0.02) + 0.1
+    if air.sum() > 100:  # the thinnest part of the object adds the least of its own
+        rough, expected = rough[air], expected[air]
     spread = 1.4826 * float(np.median(rough))
     if 1.4826 * np.median(rough / expected) < 2.5 or spread < 5e-4:
         return np.zeros_like(mean)

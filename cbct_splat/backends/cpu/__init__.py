@@ -19,6 +19,8 @@ from cbct_splat.backends.reference import ReferenceBackend
 from cbct_splat.grid import Grid
 from cbct_splat.memory import free_bytes
 
+THIN = 6  # fewer slices or rows than this would leave most lanes idle
+
 
 class _CompileNotice(event.Listener):
     """Says once why the first run is slow. Numba sends no event for code that it finds in its cache."""
@@ -129,12 +131,21 @@ class CpuBackend:
         return scipy.fft.irfft(spectrum, workers=self.threads, overwrite_x=True)
 
     def backproject(self, images: np.ndarray, cameras: np.ndarray, volume: np.ndarray) -> None:
-        voxels.backproject(_bordered(images.transpose(0, 2, 1), 2), self.asarray(cameras), volume)
+        padded = _bordered(images.transpose(0, 2, 1), 2)
+        if volume.shape[2] < min(THIN, len(volume)):  # as in a fan beam: run the lanes along x instead
+            turned = np.zeros(volume.T.shape, np.float32)
+            voxels.backproject(padded, self.asarray(cameras[:, [2, 1, 0, 5, 4, 3, 8, 7, 6, 11, 10, 9, 12]]), turned)
+            volume += turned.T
+        else:
+            voxels.backproject(padded, self.asarray(cameras), volume)
 
     def hold_volume(self, volume: np.ndarray) -> np.ndarray:
         return _bordered(volume.T, 3)
 
     def project_volume(self, held: np.ndarray, rays: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        if shape[0] < min(THIN, shape[1]):  # run the lanes along the rows instead
+            turned = self.project_volume(held, rays[:, [0, 1, 2, 3, 4, 5, 9, 10, 11, 6, 7, 8]], shape[::-1])
+            return np.ascontiguousarray(turned.transpose(0, 2, 1))
         out = np.empty((len(rays), *shape[::-1]), np.float32)
         voxels.project_volume(held, self.asarray(rays), out)
         return np.ascontiguousarray(out.transpose(0, 2, 1))
