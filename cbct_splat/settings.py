@@ -12,7 +12,7 @@ from cbct_splat.errors import InputError
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {"effort": 0.2, "detail_passes": 1.5},
     "default": {},
-    "best": {"effort": 3.0, "detail_passes": 10.0},
+    "best": {"effort": 3.0, "detail_passes": 8.0},
 }
 METHODS = ("splat", "fdk", "li", "nmar")
 MATERIAL_RULES = ("fitted", "tied", "free")
@@ -41,7 +41,7 @@ class Settings:
 
     # The losses.
     ray_weights: bool = True
-    sharpness: float = 3.0
+    sharpness: float = 6.0
     ssim_weight: float = 0.0
     tv_weight: float = 0.0
 
@@ -52,7 +52,7 @@ class Settings:
     material_rate: float = 0.1
 
     # The detail pass.
-    detail_passes: float = 5.0
+    detail_passes: float = 6.0
     smoothing: float = 1.0
 
     def __post_init__(self) -> None:

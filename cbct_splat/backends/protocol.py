@@ -15,16 +15,18 @@ from scipy.special import gammainc
 from cbct_splat.arrays import Array
 from cbct_splat.grid import Grid
 
-CUT = 12.0  # Gaussians end at this squared Mahalanobis distance
+CUT = 12.0  # footprints end at this squared Mahalanobis distance
 PIXEL_BLUR = 1 / 12  # the variance of a pixel's own area
 
 
-def unit_peak(dimensions: int, cut: float) -> float:
-    """The k for which k max(exp(-q / 2) - exp(-cut / 2), 0) integrates to 1.
+def cut_and_peak(dimensions: int, cut: float) -> tuple[float, float]:
+    """The c and k for which k max(exp(-q / 2) - exp(-c / 2), 0) integrates to 1, given the cut in 2D.
 
     Lowering the Gaussian to meet zero at the cut keeps it continuous, and k gives back the mass that this removes.
+    The cut also narrows it a little. In 3D it lies further out, where it narrows it by as much as in 2D.
     """
-    return float(1 / ((2 * math.pi) ** (dimensions / 2) * gammainc(dimensions / 2 + 1, cut / 2)))
+    cut += 2 * (dimensions - 2)
+    return cut, float(1 / ((2 * math.pi) ** (dimensions / 2) * gammainc(dimensions / 2 + 1, cut / 2)))
 
 
 class AdamRule(NamedTuple):

@@ -10,7 +10,7 @@ import scipy.ndimage
 from scipy.special import huber, logsumexp, softmax
 
 from cbct_splat.arrays import to_host
-from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, unit_peak
+from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, cut_and_peak
 from cbct_splat.grid import Grid
 from cbct_splat.memory import free_bytes
 from cbct_splat.ssim import ssim
@@ -33,10 +33,11 @@ class _Normals:
     """Normal distributions, cut and scaled back to unit mass, on the integer points of a 2D or 3D lattice."""
 
     def __init__(self, means: np.ndarray, covariances: np.ndarray, shape: tuple[int, ...], cut: float) -> None:
-        self.means, self.shape, self.cut = means, shape, cut
+        self.means, self.shape = means, shape
+        self.cut, peak = cut_and_peak(len(shape), cut)
         self.precisions = np.linalg.inv(covariances)
-        self.peaks = unit_peak(len(shape), cut) / np.sqrt(np.linalg.det(covariances))
-        reach = np.sqrt(cut * np.einsum("gii->gi", covariances))
+        self.peaks = peak / np.sqrt(np.linalg.det(covariances))
+        reach = np.sqrt(self.cut * np.einsum("gii->gi", covariances))
         self.first = np.clip(np.ceil(means - reach), 0, shape[::-1]).astype(int)
         self.sizes = np.clip(np.floor(means + reach) + 1, 0, shape[::-1]).astype(int) - self.first
 

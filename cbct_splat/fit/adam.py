@@ -62,17 +62,17 @@ class Schedule:
 
     WARM_UP, HOT_SHARE, COLDEST = 10, 0.35, 0.03
 
-    def __init__(self, settings: Settings) -> None:
-        self.settled = settings.steps is not None
-        self.steps = settings.steps or round(600 * max(settings.effort, 0.1) ** 0.5)
-        self.least_gain = 0.04 / max(settings.effort, 0.1)
-        self.previous = math.inf
+    def __init__(self, steps: int | None, effort: float) -> None:
+        self.settled, effort = steps is not None, float(min(max(effort, 0.1), 30))
+        self.steps = steps or round(600 * effort**0.5)
+        self.least_gain = 0.06 / effort
+        self.losses = [math.inf] * 2
 
     def report(self, step: int, loss: float) -> None:
-        """Take the mean loss of the steps since the last report."""
-        if not self.settled and loss > (1 - self.least_gain) * self.previous and self.is_hot(step):
+        """Take the mean loss of the steps since the last report. It has settled if two reports gained little."""
+        if not self.settled and loss > (1 - self.least_gain) * self.losses[-2] and self.is_hot(step):
             self.steps, self.settled = round(step / self.HOT_SHARE), True
-        self.previous = loss
+        self.losses.append(loss)
 
     def is_hot(self, step: int) -> bool:
         return step < self.HOT_SHARE * self.steps

@@ -122,7 +122,7 @@ class DetailPass:
         subsets = int(np.clip(views / (VIEWS_PER_VOXEL * survey.width_voxels), 1, 8))
         backproject = FilteredBackprojector(geometry, grid, backend, self._window(views / subsets))
         strength = max(STRENGTH * settings.smoothing, 1e-6) * self.noise
-        steps = math.ceil(settings.detail_passes * max(subsets, 2))
+        steps = math.ceil(settings.detail_passes * (subsets if subsets > 1 else 3))  # few views converge slowly
         air = AIR * settings.smoothing * self.noise / (1 + (self.start / self.noise) ** 2)
         flux = backend.xp.zeros((3, *(length + 1 for length in survey.grid.shape)), backend.dtype)
 

@@ -16,7 +16,7 @@ OVERLAP = 0.45  # a Gaussian's width over the distance to its neighbours
 
 def automatic_count(survey: Survey, effort: float) -> int:
     """Detail lies on surfaces, so the count grows as the object's volume to the power of two thirds."""
-    return int(np.clip(2.8 * effort * survey.occupied_voxels ** (2 / 3), 100, MAX_GAUSSIANS))
+    return int(np.clip(2.4 * effort * survey.occupied_voxels ** (2 / 3), 100, MAX_GAUSSIANS))
 
 
 def draw_gaussians(volume: Array, survey: Survey, count: int, rng: np.random.Generator, backend: Backend) -> Array:

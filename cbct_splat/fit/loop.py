@@ -12,6 +12,7 @@ from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.fit.adam import GaussianAdam, Schedule
 from cbct_splat.fit.densify import densify
+from cbct_splat.fit.initialise import automatic_count
 from cbct_splat.fit.material import FreeMaterial
 from cbct_splat.fit.objective import Objective
 from cbct_splat.fit.rays import Rays
@@ -22,7 +23,7 @@ HISTORY = ("step", "loss", "gaussians", "seconds")
 REPORT_EVERY = 40  # steps between reads of the loss
 PRUNED_SHARE = 0.04  # of the Gaussians at each densification
 DENSIFY_UNTIL, TIE_UNTIL = 0.6, 0.8  # shares of the steps
-NARROWEST_PIXELS = 0.1
+NARROWEST_PIXELS = 0.25
 WIDEST_OF_DISTANCE = 0.025  # from the source, which keeps the linearised footprint within 2% of the exact one
 
 
@@ -31,7 +32,10 @@ def _width_bounds(survey: Survey, count: int) -> tuple[float, float]:
     geometry, grid = survey.scan.geometry, survey.grid
     narrowest = NARROWEST_PIXELS * float(geometry.pixel_at(grid.centre_mm).min())
     distance = float(np.linalg.norm(geometry.sources - grid.centre_mm, axis=1).min())
-    spacing = max((survey.occupied_voxels / count) ** (1 / survey.dimensions), 1.5) * grid.voxel_mm
+    spacing = (
+        max((survey.occupied_voxels / min(count, automatic_count(survey, 1))) ** (1 / survey.dimensions), 1.5)
+        * grid.voxel_mm
+    )
     return narrowest, max(min(WIDEST_OF_DISTANCE * distance, spacing), 4 * narrowest)
 
 
@@ -51,10 +55,9 @@ def fit_gaussians(
         return Objective(rays, materials.beam, survey.grid, settings, backend)
 
     first_count, views, polychromatic = table.shape[1], len(survey.scan.geometry), len(table) > 10
-    adam, schedule = (
-        GaussianAdam(first_count, _width_bounds(survey, first_count), settings, backend),
-        Schedule(settings),
-    )
+    adam = GaussianAdam(first_count, _width_bounds(survey, first_count), settings, backend)
+    effort = settings.effort if settings.gaussians is None else first_count / automatic_count(survey, 1)
+    schedule = Schedule(settings.steps, effort)
     batches, coarse = max(views // settings.views_per_step, 1), settings.coarse_to_fine
     objective = binned_objective(2 if coarse else 1)
     history, losses, by_channel, start, step = [], [], 0, time.perf_counter(), 0

@@ -23,6 +23,8 @@ from cbct_splat.physics.tie import Tie
 from cbct_splat.settings import Settings
 
 MOST_LOWERED = 0.5  # in hardness, below a knot's prior
+EVEN = 0.8  # the least over the most attenuation under a Gaussian that lies inside a solid part
+SOLID = 0.15  # the share of a knot's mass in such Gaussians from which it may move; at twice this, all the way
 
 
 class FreeMaterial:
@@ -104,7 +106,8 @@ class TiedMaterial(FreeMaterial):
         super().__init__(curve, prior, lines, tolerance, 0, backend)
         self.grid, self.fitted = grid, any(fitted)
         self.knots = self.highest = backend.asarray(prior.hardness)
-        self.lowest = backend.asarray(np.maximum(prior.hardness - MOST_LOWERED * np.array(fitted), prior.hardness[0]))
+        self.room = backend.asarray(np.minimum(MOST_LOWERED * np.array(fitted), prior.hardness - prior.hardness[0]))
+        self.lowest = self.highest
         self.adam = Adam(self.knots)
         self.blend: Array = None  # (knot, Gaussian)
 
@@ -117,9 +120,12 @@ class TiedMaterial(FreeMaterial):
 
     def refresh(self, table: Array) -> None:
         volume = self.backend.voxelise(table[:10], self.grid, SAMPLE_BLUR)[0]
-        self.blend = self.backend.xp.stack(self.prior.blend(values_under(table, volume, self.grid, self.backend))).mean(
-            axis=1
-        )
+        xp, around = self.backend.xp, values_under(table, volume, self.grid, self.backend)
+        self.blend = xp.stack(self.prior.blend(around)).mean(axis=1)
+        # Only a knot that stands for a solid part is a material. The others only see the edges of denser things.
+        masses, even = self.blend * table[9], around.min(axis=0) > EVEN * around.max(axis=0)
+        solid = (masses * even).sum(axis=1) / (masses.sum(axis=1) + 1e-30)
+        self.lowest = self.highest - self.room * xp.clip(solid / SOLID - 1, 0, 1)
         self._retie(table)
 
     def update(self, table: Array, by_channel: Array, rate: float) -> None:

@@ -45,7 +45,7 @@ class Rays:
             values = backend.asarray(scan.projections[order[views]])
             if weighted:
                 steps = squared_steps(values)
-                weights[views] = 1 / xp.sqrt(noise**2 * xp.exp(values) + MODEL_ERROR**2 +  EDGE_ERROR**2 * steps)
+                weights[views] = 1 / xp.sqrt(noise**2 * xp.exp(values) + MODEL_ERROR**2 + EDGE_ERROR**2 * steps)
                 # A pixel averages intensities, so on an edge it reads below the mean of -log T, by half its variance.
                 lifted = values + xp.minimum(steps / 48, 0.5)
                 values = xp.where(values < ceiling, xp.minimum(lifted, ceiling * 0.999), values)

@@ -33,7 +33,9 @@ def _unresolved_share(misfit: Array, steps: Array, photons: Array, believed: Arr
     return float(excess / max(steps[edges].mean() - steps[flats].mean(), 1e-9))
 
 
-def without_ringing(volume: Array, measured: Array, model: Array, photons: Array, believed: Array, backend: Backend) -> Array:
+def without_ringing(
+    volume: Array, measured: Array, model: Array, photons: Array, believed: Array, backend: Backend
+) -> Array:
     """`model` is the projection of `volume` in a few views, and `photons` the variance of `measured` there."""
     along = measured - model, squared_steps(model, (2,)), photons, believed
     down = measured - model, squared_steps(model, (1,)), photons, believed

@@ -14,7 +14,7 @@ from numba.core import event
 from cbct_splat.arrays import to_host
 from cbct_splat.backends.cpu import adam, denoise, misfit, projection, spectral, voxelisation, voxels
 from cbct_splat.backends.cpu.lanes import WIDTH
-from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, unit_peak
+from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, cut_and_peak
 from cbct_splat.backends.reference import ReferenceBackend
 from cbct_splat.grid import Grid
 from cbct_splat.memory import free_bytes
@@ -74,7 +74,7 @@ class CpuBackend:
         self.batch_pixels = 2**18 * self.threads
 
     def _form(self, dimensions: int, blur: float) -> tuple[np.float32, ...]:
-        return np.float32(blur), np.float32(self.cut), np.float32(unit_peak(dimensions, self.cut))
+        return tuple(map(np.float32, (blur, *cut_and_peak(dimensions, self.cut))))
 
     def asarray(self, values: Any) -> np.ndarray:
         return np.require(to_host(values), np.float32, ["C", "W", "E"])

@@ -11,7 +11,7 @@ import numpy as np
 from cbct_splat import ssim
 from cbct_splat.arrays import Array
 from cbct_splat.backends.cuda.sources import OPTIONS, source
-from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, unit_peak
+from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, cut_and_peak
 from cbct_splat.errors import BackendError
 from cbct_splat.grid import Grid
 
@@ -79,7 +79,7 @@ class CudaBackend:
     def _splat(
         self, name: str, table: Array, cameras: Array, arrays: tuple[Array, ...], shape: tuple[int, ...], blur: float
     ) -> None:
-        count, form = table.shape[1], (blur, self.cut, unit_peak(2, self.cut))
+        count, form = table.shape[1], (blur, *cut_and_peak(2, self.cut))
         arrays = (self.asarray(table), self.asarray(cameras), *arrays)
         self._launch(f"project.{name}", count, len(cameras), len(table) - 9, arrays, (count, *shape), form)
 
@@ -94,7 +94,7 @@ class CudaBackend:
         return gradient
 
     def _on_grid(self, name: str, table: Array, grid: Grid, arrays: tuple[Array, ...], blur: float) -> None:
-        count, form = table.shape[1], (*grid.origin_mm, grid.voxel_mm, blur, self.cut, unit_peak(3, self.cut))
+        count, form = table.shape[1], (*grid.origin_mm, grid.voxel_mm, blur, *cut_and_peak(3, self.cut))
         self._launch(
             f"voxelise.{name}",
             count * WARP,
