@@ -25,11 +25,8 @@ from cbct_splat.settings import Settings
 
 EDGE_ERROR, PATH_ERROR = 0.07, 0.015  # of a ray's model, for each unit of step and of path through dense Gaussians
 FULL_TRUST = 4.0  # up to this multiple of the typical variance
-STRENGTH, EDGE, AIR = (
-    0.56,
-    10.0,
-    0.2,
-)  # of the total variation, where it relents, and the pull to zero in air: in noises
+# In units of FDK's noise: the strength of the total variation, the step at which it relents, the pull to zero in air.
+STRENGTH, EDGE, AIR = 0.5, 10.0, 0.2
 VIEWS_PER_VOXEL = 1.3  # in each subset, for each voxel across the grid
 LARGEST_GAIN = 0.55  # of one subset at any frequency: opposite views may double it, and 1.45 is unstable
 MOMENTUM = 0.6
@@ -122,7 +119,7 @@ class DetailPass:
         subsets = int(np.clip(views / (VIEWS_PER_VOXEL * survey.width_voxels), 1, 8))
         backproject = FilteredBackprojector(geometry, grid, backend, self._window(views / subsets))
         strength = max(STRENGTH * settings.smoothing, 1e-6) * self.noise
-        steps = math.ceil(settings.detail_passes * (subsets if subsets > 1 else 3))  # few views converge slowly
+        steps = math.ceil(settings.detail_passes * max(subsets, 2))
         air = AIR * settings.smoothing * self.noise / (1 + (self.start / self.noise) ** 2)
         flux = backend.xp.zeros((3, *(length + 1 for length in survey.grid.shape)), backend.dtype)
 

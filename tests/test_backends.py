@@ -1,0 +1,165 @@
+"""One suite for every back end. `cuda_on_host` runs the CUDA sources without a card, and `card` runs on one."""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scenes import circle, psnr, relative_error
+
+import cbct_splat as cs
+from cbct_splat.arrays import to_host
+from cbct_splat.backends.cuda import sources
+from cbct_splat.checks import compare_backends, random_table
+from cbct_splat.gaussians import voxel_means
+from cbct_splat.projectors import FilteredBackprojector, VoxelProjector
+
+SMALL = cs.Settings(steps=85, gaussians=120, detail_passes=3)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3])
+def test_every_kernel_agrees_with_the_reference(fast_backend, reference, channels):
+    assert [row for row in compare_backends(fast_backend, reference, channels) if not row.passed] == []
+
+
+def test_the_comparison_notices_a_wrong_kernel(reference):
+    failed = {row.kernel for row in compare_backends(type(reference)(cut=11), reference) if not row.passed}
+    assert failed == {"project", "project_adjoint", "voxelise", "voxelise_adjoint"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "pixel_mm", "voxels"),
+    [
+        ((1, 50), 1.2, (1, 20, 21)),
+        ((70, 18), 0.3, (40, 9, 10)),
+        ((17, 9), 9.0, (70, 18, 17)),
+        ((200, 5), 0.1, (20, 3, 4)),
+    ],
+    ids=["fan", "fine-pixels", "coarse-pixels", "very-fine-pixels"],
+)
+def test_voxel_projectors_at_every_ratio_of_pixel_to_voxel(fast_backend, reference, rng, shape, pixel_mm, voxels):
+    geometry, grid = circle(7, 341, shape, pixel_mm), cs.Grid(voxels, 0.5)
+    volume, images = rng.uniform(size=voxels), rng.uniform(size=(7, *shape))
+    found, wanted = (
+        (
+            to_host(VoxelProjector(geometry, grid, b).of(b.asarray(volume))(slice(None))),
+            to_host(FilteredBackprojector(geometry, grid, b)(b.asarray(images).__getitem__)),
+        )
+        for b in (fast_backend, reference)
+    )
+    assert max(map(relative_error, found, wanted)) < 1e-4
+
+
+def test_projector_and_voxeliser_conserve_mass(any_backend, rng):
+    table, grid = random_table(rng, 60, 1, 6.0), cs.Grid((44, 44, 44), 0.45)
+    far = cs.ConeBeam.circular([0, 77], 1e4, 2e4, (60, 70), 0.8)
+    images = to_host(any_backend.project(any_backend.asarray(table), any_backend.asarray(far.cameras()), (60, 70)))
+    volume = to_host(voxel_means(any_backend.asarray(table), grid, any_backend))
+    np.testing.assert_allclose(images.sum(axis=(1, 2, 3)) * 0.4**2, table[9].sum(), rtol=2e-3)
+    assert volume.sum() * 0.45**3 == pytest.approx(table[9].sum(), rel=2e-3)
+
+
+@pytest.mark.parametrize("tilt_deg", [0, 90])
+def test_projecting_the_voxels_matches_projecting_the_gaussians(rng, tilt_deg):
+    from scipy.spatial.transform import Rotation
+
+    cpu, grid, table = cs.get_backend("cpu"), cs.Grid((90, 100, 96), 0.25, (1, 0, 0)), random_table(rng, 40, 1, 7.0)
+    table[[3, 5, 8]] += 0.5
+    turn = Rotation.from_euler("x", tilt_deg, degrees=True).as_matrix()
+    geometry = cs.ConeBeam((circle(9, pixel_mm=0.7).vectors.reshape(-1, 3) @ turn).reshape(-1, 12), (80, 80))
+    by_voxels = VoxelProjector(geometry, grid, cpu).of(cpu.voxelise(table, grid, 0)[0])(slice(None))
+    assert relative_error(by_voxels, cpu.project(table, geometry.cameras(), (80, 80))[:, 0]) < 0.015
+
+
+def test_kernels_do_not_depend_on_the_unit_of_length(any_backend, rng):
+    table, geometry, outputs = random_table(rng, 30, 1, 15.0), circle(2, 100), []
+    for unit in (1, 1e-3):
+        scaled = any_backend.asarray(np.vstack([table[:9] * unit, table[9:] * unit**2]))
+        cameras = any_backend.asarray(cs.ConeBeam(geometry.vectors * unit, (80, 80)).cameras())
+        volume = to_host(any_backend.voxelise(scaled, cs.Grid((20, 20, 20), 2 * unit), 0.1))
+        outputs.append((to_host(any_backend.project(scaled, cameras, (80, 80))), volume * unit))
+    assert max(map(relative_error, *outputs)) < 1e-4
+
+
+def test_gaussians_out_of_sight_add_nothing(any_backend):
+    table = np.array([[0, 900, 0], [300, 0, 0], [0, 0, -1e6]]).T
+    table = any_backend.asarray(np.vstack([table, np.tile([[1], [0], [1], [0], [0], [1], [1]], 3)]))
+    cameras = any_backend.asarray(circle(1).cameras())
+    assert not to_host(any_backend.project(table, cameras, (80, 80))).any()
+    assert not to_host(any_backend.project_adjoint(table, cameras, any_backend.asarray(np.ones((1, 1, 80, 80))))).any()
+    assert not to_host(any_backend.voxelise(table, cs.Grid((8, 8, 8), 1), 0.1)).any()
+
+
+def test_opaque_rays_do_not_overflow(any_backend):
+    beam, paths = np.array([[np.log(0.9), 30.0], [np.log(0.1), 0.5]]), np.full((1, 1, 2, 3), 400.0)
+    predicted, slopes = map(to_host, any_backend.attenuate(any_backend.asarray(paths), any_backend.asarray(beam)))
+    np.testing.assert_allclose(predicted, 200 - np.log(0.1), rtol=1e-6)
+    np.testing.assert_allclose(slopes, 0.5, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"settings": SMALL},
+        {"settings": SMALL, "materials": ["Ti", "Au"], "grid": cs.Grid((9, 10, 11), 0.9, (3, 4, 0))},
+        {"settings": cs.Settings.paper(steps=50, gaussians=100, final_gaussians=130, densify_every=20)},
+        {"method": "fdk"},
+        {"method": "nmar"},
+    ],
+    ids=["default", "named-region", "paper", "fdk", "nmar"],
+)
+@pytest.mark.parametrize("device", ["cuda_on_host", "card"])
+def test_a_whole_reconstruction_on_cuda_matches_the_cpu(request, simulated, device, options):
+    scan = simulated("teeth", 14).scan
+    wanted = cs.reconstruct(scan, backend="cpu", **options).volume
+    found = cs.reconstruct(scan, backend=request.getfixturevalue(device), **options).volume
+    assert relative_error(found, wanted) < (0.05 if "settings" in options else 1e-3)
+
+
+def test_the_reference_reconstructs_too(simulated):
+    simulation = simulated("teeth", 12)
+    volumes = [cs.reconstruct(simulation.scan, backend=name, settings=SMALL).volume for name in ("reference", "cpu")]
+    assert psnr(volumes[0], simulation) == pytest.approx(psnr(volumes[1], simulation), abs=0.5)
+
+
+@pytest.mark.parametrize("device", ["cuda_on_host", "card"])
+def test_a_faulty_scan_in_device_memory_is_mended_and_left_unchanged(request, lung, rng, device):
+    cuda = request.getfixturevalue(device)
+    faulty = lung.scan.projections + rng.normal(0.05, 0.01, (80, 80)).astype(np.float32)
+    faulty[:, 30, 30] = 12
+    scan = replace(lung.scan, projections=cuda.asarray(faulty))
+    wanted = cs.fdk(replace(lung.scan, projections=faulty), cs.Grid((12, 12, 12), 2.0), "cpu")
+    for backend in (cuda, "cpu"):
+        assert relative_error(cs.fdk(scan, cs.Grid((12, 12, 12), 2.0), backend), wanted) < 1e-3
+    np.testing.assert_array_equal(to_host(scan.projections), faulty)
+
+
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_the_sources_compile_with_nvrtc_without_warnings(architecture):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    files = sorted(sources.folder().glob("*.cu"))
+    assert len(files) == 7
+    for file in files:
+        _, program = nvrtc.nvrtcCreateProgram(sources.source(file.stem, 3).encode(), file.name.encode(), 0, [], [])
+        options = [option.encode() for option in (*sources.OPTIONS, f"--gpu-architecture=sm_{architecture}")]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+        nvrtc.nvrtcGetProgramLog(program, log)
+        assert (int(status), log.strip(b"\0 \n").decode()) == (0, "")
+
+
+def test_a_missing_back_end_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(cs.BackendError, match="cuda12"):
+        cs.get_backend("cuda")
+    with pytest.raises(cs.BackendError, match="choose from auto, cuda, cpu, reference"):
+        cs.get_backend("gpu")
+
+
+def test_cupy_without_a_card_is_an_error_that_says_so(cuda_on_host, monkeypatch):
+    def no_driver():
+        raise RuntimeError("cudaErrorInsufficientDriver")
+
+    monkeypatch.setattr(cuda_on_host.xp.cuda.runtime, "getDevice", no_driver)
+    with pytest.raises(cs.BackendError, match="no NVIDIA card"):
+        cs.get_backend("cuda")
