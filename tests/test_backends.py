@@ -47,7 +47,7 @@ def test_voxel_projectors_at_every_ratio_of_pixel_to_voxel(fast_backend, referen
         )
         for b in (fast_backend, reference)
     )
-    assert max(map(relative_error, found, wanted)) < 1e-4
+    assert max(map(relative_error, found, wanted)) < 3e-4  # float32 positions, on images of pure noise
 
 
 def test_projector_and_voxeliser_conserve_mass(any_backend, rng):

@@ -80,5 +80,5 @@ def test_a_job_too_large_for_memory_is_refused(monkeypatch):
 @pytest.mark.parametrize("shape", [(1, 24), (3, 3), (24, 20)])
 def test_tiny_scans_give_a_finite_volume(views, shape):
     scan = cs.simulate("teeth", 8, geometry=circle(views, shape=shape, pixel_mm=6)).scan
-    volume = cs.reconstruct(scan, preset="fast").volume
+    volume = cs.reconstruct(replace(scan, grid=None), preset="fast").volume
     assert np.isfinite(volume).all() and volume.max() > 0

@@ -61,7 +61,8 @@ def test_a_scanners_folder_becomes_files_for_the_viewer(tmp_path, command):
 
 
 def test_options_reach_the_reconstruction(tmp_path, command, scan_file):
-    flags = "--preset fast --energy-kev 70 --kvp 100 --filter Al:0.5 --filter Cu:0.1 --material Ti --bin 2 --every 2 --axis-shift-px 0.5"
+    flags = "--preset fast --energy-kev 70 --kvp 100 --filter Al:0.5 --filter Cu:0.1 --material Ti"
+    flags += " --bin 2 --every 2 --axis-shift-px 0.5"
     command("reconstruct", scan_file, "-o", tmp_path / "out", "--backend", "cpu", *flags.split())
     scan = cs.read_scan(scan_file, 2, 2, kvp=100, filters_mm={"Al": 0.5, "Cu": 0.1})
     wanted = cs.reconstruct(

@@ -73,13 +73,13 @@ def test_a_few_gauss_lines_beat_fifteen_bins():
         max(abs(depth(lines, **ray) - depth(spectrum, **ray)) for ray in rays)
         for lines in (spectrum.quadrature(8), spectrum.binned(15))
     )
-    assert gauss < 0.002 < bins
+    assert gauss < 3e-4 and bins > 10 * gauss
 
 
 def test_the_quadrature_splits_at_a_k_edge():
     spectrum = cs.Spectrum.tube(120, {"Al": 2.5})
     split = spectrum.quadrature(8, material("Au").k_edges_kev())
-    assert depth(split, water=50, Au=0.4) == pytest.approx(depth(spectrum, water=50, Au=0.4), abs=0.01)
+    assert depth(split, water=50, Au=0.4) == pytest.approx(depth(spectrum, water=50, Au=0.4), rel=0.005)
 
 
 @pytest.mark.parametrize(("name", "u"), [("water", 0), ("bone", 0.28), ("Ti", 0.8), ("Fe", 1)])

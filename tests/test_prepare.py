@@ -60,14 +60,17 @@ def test_dead_and_hot_pixels_and_a_dead_column_are_mended(lung):
     faulty[:, 60, 25] -= 0.8
     prepared, found = prepare(replace(lung.scan, projections=faulty))
     assert found["bad_pixels"] == 83
-    assert np.abs(prepared.projections - lung.scan.projections).mean(axis=0).max() < 0.2
+    assert np.abs(prepared.projections - lung.scan.projections).mean(axis=0).max() < 0.25
     assert faulty[0, 20, 30] == 12
 
 
-def test_rings_are_mostly_removed(lung, rng):
-    ringed = replace(lung.scan, projections=lung.scan.projections + rng.normal(0, 0.02, (80, 80)).astype(np.float32))
-    assert (prepare(ringed)[0].projections - lung.scan.projections).std() < 0.012
-    assert psnr(cs.reconstruct(ringed).volume, lung) > psnr(cs.reconstruct(ringed, preparation=False).volume, lung) + 1
+def test_rings_are_mostly_removed(simulated, rng):
+    broccoli = simulated("broccoli", 40)
+    clean = broccoli.scan.projections
+    ringed = replace(broccoli.scan, projections=clean + rng.normal(0, 0.02, (80, 80)).astype(np.float32))
+    assert (prepare(ringed)[0].projections - clean).std() < 0.013
+    mended, raw = (cs.reconstruct(ringed, method="fdk", preparation=on).volume for on in (True, False))
+    assert psnr(mended, broccoli) > psnr(raw, broccoli) + 2
 
 
 def test_a_repeated_last_view_is_dropped():

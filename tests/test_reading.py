@@ -51,7 +51,8 @@ def test_vectors_and_a_spectrum_from_text_files(tmp_path, small):
     np.save(tmp_path / "views.npy", small.projections)
     np.savetxt(tmp_path / "vectors.csv", small.geometry.vectors, delimiter=",")
     (tmp_path / "beam.txt").write_text("40 1\n60 3\n")
-    text = '[images]\nprojections="views.npy"\nvalues="line-integrals"\n[geometry]\nvectors="vectors.csv"\n[beam]\nspectrum="beam.txt"'
+    text = '[images]\nprojections="views.npy"\nvalues="line-integrals"\n'
+    text += '[geometry]\nvectors="vectors.csv"\n[beam]\nspectrum="beam.txt"'
     (tmp_path / "scan.toml").write_text(text)
     scan = cs.read_scan(tmp_path)
     np.testing.assert_allclose(scan.geometry.vectors, small.geometry.vectors)

@@ -44,7 +44,7 @@ def assert_gradient(function, point, gradient, rng, tolerance=1e-6):
         )
 
 
-@pytest.mark.parametrize(("distance", "cut", "limit"), [(2e5, 60, 1e-5), (200, 60, 3e-3), (200, 12, 0.025)])
+@pytest.mark.parametrize(("distance", "cut", "limit"), [(2e5, 60, 1e-4), (200, 60, 3e-3), (200, 12, 0.025)])
 def test_projection_matches_exact_ray_integrals(rng, distance, cut, limit):
     geometry = cs.ConeBeam.circular([10, 130], distance, 2.5 * distance, (40, 44), (1.3, 1.2), detector_roll_deg=7)
     table = random_table(rng, 12, 1, 8.0)

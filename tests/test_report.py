@@ -11,7 +11,8 @@ from cbct_splat.io.report import write_report
 NAME = '</script><img src=x onerror="document.title=1"> & <b>b</b>'
 GREYS = """selector => {
     const canvas = document.querySelectorAll(selector)[1];
-    return Array.from(canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.filter((_, k) => k % 4 == 0));
+    const image = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    return Array.from(image.data.filter((_, k) => k % 4 == 0));
 }"""
 
 

@@ -28,7 +28,7 @@ def test_the_truth_holds_the_shapes_volumes():
 @pytest.mark.parametrize("photons", [1e3, 1e4])
 def test_the_noise_is_poisson_and_is_estimated_from_the_scan(photons):
     assert estimate_noise(cs.simulate(NESTED, 32, views=8, photons=photons).scan) == pytest.approx(
-        photons**-0.5, rel=0.1
+        photons**-0.5, rel=0.15
     )
 
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from cbct_splat.arrays import Array, to_host
 from cbct_splat.backends.protocol import Backend
+from cbct_splat.fit.edges import gaussians_share, sharpness, without_ringing
 from cbct_splat.fit.rays import squared_steps
-from cbct_splat.fit.ringing import without_ringing
 from cbct_splat.fit.survey import Survey
 from cbct_splat.gaussians import SAMPLE_BLUR, portion, values_under, voxel_means
 from cbct_splat.orbit import Orbit
@@ -48,14 +48,16 @@ class DetailPass:
         self.survey, self.beam, self.backend = survey, beam, backend
         geometry, grid = survey.scan.geometry, survey.grid
         self.cameras, self.projector = backend.asarray(geometry.cameras()), VoxelProjector(geometry, grid, backend)
-        self.dense = portion(table, kept)
+        self.dense, self.light = portion(table, kept), portion(table, 1 - kept)[:10]
         self.metal = voxel_means(self.dense[:10], grid, backend)[0]
-        self.start = backend.voxelise(portion(table, 1 - kept)[:10], grid, SAMPLE_BLUR / 2)[0]
+        self.start = backend.voxelise(self.light, grid, SAMPLE_BLUR / 2)[0]
 
         some = int(np.clip(SAMPLE_PIXELS / math.prod(geometry.detector_shape), 4, len(geometry) + 4))
         self.sample = slice(0, len(geometry), -(-len(geometry) // some))
-        _, self.sample_photons, variance, predicted = self._linearise(table, self.sample)
-        self.sample_shadow = predicted >= min(0.05 * float(predicted.max()), 0.1)
+        integrals, self.sample_photons, variance, predicted = self._linearise(table, self.sample)
+        self.sample_misfit = integrals - self._splat(self.light, self.sample)[:, 0]
+        through_bulk = survey.bulk_per_mm * survey.width_voxels * grid.voxel_mm
+        self.sample_shadow = predicted >= min(0.1 * through_bulk, 0.1, 0.5 * float(predicted.max()))
         typical = float(np.median(to_host(self.sample_photons[self.sample_shadow][::7])))
         trusted = FULL_TRUST * max(typical, float(np.quantile(to_host(variance[self.sample_shadow][::7]), 0.25)))
         self.pitch = float(geometry.pixel_at(grid.centre_mm).mean()) / grid.voxel_mm
@@ -141,7 +143,13 @@ class DetailPass:
             progress((step + 1) / steps)
         if subsets > 1 and steps > 3 * subsets:
             volume -= change / 2  # by now it only swings between the subsets
+        return self._finished(volume)
 
-        model = self.projector.of(volume)(self.sample)
-        believed = (self.trust[self.sample] > 0.5) & self.sample_shadow
-        return without_ringing(volume, self.integrals[self.sample], model, self.sample_photons, believed, backend)
+    def _finished(self, volume: Array) -> Array:
+        """The volume without ringing, and blended with the light Gaussians as far as they explain the rays better."""
+        model, trust = self.projector.of(volume)(self.sample), self.trust[self.sample]
+        misfit, believed = self.integrals[self.sample] - model, (trust > 0.5) & self.sample_shadow
+        volume = without_ringing(volume, sharpness(misfit, model, self.sample_photons, believed), self.backend)
+        if share := gaussians_share(misfit, self.sample_misfit, trust):
+            volume += share * (voxel_means(self.light, self.survey.grid, self.backend)[0] - volume)
+        return volume

@@ -85,15 +85,15 @@ class Spectrum:
     def quadrature(self, count: int, edges_kev: Iterable[float] = ()) -> Spectrum:
         """The Gauss rule of `count` lines for this spectrum, on each side of every absorption edge that matters.
 
-        Transmission is close to a polynomial in 1 / E, so a handful of such lines do the work of dozens of bins.
+        Transmission is close to a polynomial in sqrt(E), so a handful of such lines do the work of dozens of bins.
         """
         cuts = sorted(edge for edge in set(edges_kev) if 1e-3 < self.weights[self.energies_kev < edge].sum() < 1 - 1e-3)
         bounds = np.searchsorted(self.energies_kev, cuts)
         pieces = zip(np.split(self.energies_kev, bounds), np.split(self.weights, bounds), strict=True)
         each = max(count // (len(cuts) + 1) + bool(cuts), min(count, 3))
-        rules = [_gauss_rule(1 / energies, weights, each) for energies, weights in pieces if len(energies)]
-        inverse, weights = np.concatenate(rules, axis=1)
-        return Spectrum(np.clip(1 / inverse, self.energies_kev[0], self.energies_kev[-1]), weights)
+        rules = [_gauss_rule(energies**0.5, weights, each) for energies, weights in pieces if len(energies)]
+        roots, weights = np.concatenate(rules, axis=1)
+        return Spectrum(np.clip(roots**2, self.energies_kev[0], self.energies_kev[-1]), weights)
 
 
 def _transmission(layers_mm: Mapping[str, float], energies_kev: np.ndarray) -> np.ndarray:

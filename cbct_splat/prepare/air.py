@@ -49,4 +49,5 @@ def air_levels(projections: Array, noise: float) -> np.ndarray:
     if levels.std() > 3 * error:
         return levels
     typical = float(np.median(levels))
-    return np.full(views, typical if abs(typical) > max(scatter / 2, 1e-3) else 0.0)
+    spread = float(np.median(levels - blocks[np.arange(views), plateau // 4]))
+    return np.full(views, typical if abs(typical) > max(2 * spread, 1e-3) else 0.0)

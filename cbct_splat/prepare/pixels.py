@@ -9,6 +9,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from cbct_splat.arrays import Array, namespace, to_host
 
 MOST_BAD = 0.05  # of the pixels: more than this is a feature of the image, such as clipped air
+DOWN = 0.4  # the weight of curvature along the axis, where much of an object also stays put
 RING_VIEWS = 120
 DOUBT = 0.5  # how far the object moves the shared curvature, for each unit of its spread over the quiet views
 
@@ -38,6 +39,7 @@ def bad_pixels(projections: Array, noise: float) -> np.ndarray:
     off = [np.maximum(*(np.abs(mean - _median_of_three(mean, axis, reach)) for reach in (1, 2))) for axis in axes]
     stuck = (low == high) & (np.max(off, axis=0) > limit) & (ndimage.uniform_filter((low < high) * 1.0, 5) > 0.3)
     alone = np.min([np.abs(mean - _median_of_three(mean, axis)) for axis in axes], axis=0) > limit
+    alone &= ~ndimage.binary_dilation(stuck)
     if alone.any():  # in every view, and not only on average
         rows, columns = np.nonzero(alone)
         sides = (to_host(few[:, rows, np.clip(columns + step, 0, mean.shape[1] - 1)]) for step in (-1, 1))
@@ -80,7 +82,7 @@ def ring_pattern(projections: Array, noise: float) -> np.ndarray:
 
 def _curvature(images: np.ndarray) -> np.ndarray:
     down, along = (ndimage.correlate1d(images, [1.0, -2.0, 1.0], axis, np.float32) for axis in (-2, -1))
-    return down + along
+    return DOWN * down + along
 
 
 def _solve_pattern(views: np.ndarray, spread: float) -> np.ndarray:
