@@ -12,7 +12,8 @@ LEAST_NOISE = 3e-4  # no model is better than this, even on data without noise
 
 
 def _sample(scan: Scan) -> np.ndarray:
-    return to_host(scan.projections[:: max(len(scan.geometry) // 16, 1)]).astype(np.float32)
+    views = int(np.clip(2**19 / scan.projections[0].size, 2, 16))
+    return to_host(scan.projections[:: -(-len(scan.geometry) // views)]).astype(np.float32)
 
 
 def estimate_noise(scan: Scan) -> float:

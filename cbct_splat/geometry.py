@@ -133,6 +133,13 @@ class ConeBeam:
         frames = np.stack([self.centres - self.sources, self.column_steps, self.row_steps], axis=1)
         return np.einsum("...k,vkx->v...x", place, frames)
 
+    def along_middle_row(self, directions: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The product of each view's direction with its rays to these columns of the middle row, (view, column)."""
+        start, slope = (
+            (each * directions).sum(axis=1, keepdims=True) for each in (self.centres - self.sources, self.column_steps)
+        )
+        return start + slope * (columns - (self.detector_shape[1] - 1) / 2)
+
     def ray_table(self) -> np.ndarray:
         """(view, 12): the source, the ray to pixel (0, 0), and the steps to the next column and the next row."""
         return np.hstack([self.sources, self.rays(0, 0), self.column_steps, self.row_steps])

@@ -89,11 +89,10 @@ class Orbit:
 
     def fan_angles(self, columns: np.ndarray) -> np.ndarray:
         """The angle about the axis from the ray that meets it to that of each column, (view, column)."""
-        rays = self.geometry.rays((self.geometry.detector_shape[0] - 1) / 2, columns)
-        inward = self.inward
-        return np.arctan2(
-            np.einsum("vcx,vx->vc", rays, np.cross(self.axis, inward)), np.einsum("vcx,vx->vc", rays, inward)
+        sideways, inward = (
+            self.geometry.along_middle_row(v, columns) for v in (np.cross(self.axis, self.inward), self.inward)
         )
+        return np.arctan2(sideways, inward)
 
     def _fan_limits(self) -> np.ndarray:
         return np.median(np.sort(self.fan_angles(np.array([-0.5, self.geometry.detector_shape[1] - 0.5]))), axis=0)

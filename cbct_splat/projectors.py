@@ -74,14 +74,22 @@ class FilteredBackprojector:
         # A ray r weighs share (inward . r) / |r| / (distance x pitch), and |r|^2 splits into a term for each axis.
         pitch = np.linalg.norm(geometry.column_steps, axis=1)
         distance = 1 / np.linalg.norm(geometry.cameras()[:, 9:12], axis=1)
-        along = geometry.rays((rows - 1) / 2, np.arange(columns))
-        down = geometry.rays(np.arange(rows), (columns - 1) / 2)
-        gain = orbit.ray_shares() * np.einsum("vcx,vx->vc", along, orbit.inward) / (distance * pitch)[:, None]
-        self.gain = backend.asarray(gain[:, None])
-        self.by_column = backend.asarray((along**2).sum(axis=2)[:, None])
-        self.by_row = backend.asarray(
-            ((down**2).sum(axis=2) - ((geometry.centres - geometry.sources) ** 2).sum(axis=1)[:, None])[..., None]
+        gain = (
+            orbit.ray_shares()
+            * geometry.along_middle_row(orbit.inward, np.arange(columns))
+            / (distance * pitch)[:, None]
         )
+        central = geometry.centres - geometry.sources
+
+        def growth(steps: np.ndarray, count: int) -> np.ndarray:
+            k = np.arange(count) - (count - 1) / 2
+            return k * (2 * (central * steps).sum(axis=1)[:, None] + k * (steps**2).sum(axis=1)[:, None])
+
+        self.gain = backend.asarray(gain[:, None])
+        self.by_column = backend.asarray(
+            ((central**2).sum(axis=1)[:, None] + growth(geometry.column_steps, columns))[:, None]
+        )
+        self.by_row = backend.asarray(growth(geometry.row_steps, rows)[..., None])
 
         # On a helix or a free path a voxel is in only some of the views, which then count for more.
         self.boost = None

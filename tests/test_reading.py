@@ -159,6 +159,7 @@ def test_filters_in_free_text(text, layers):
         "0, 90.5, -10",
         "\ufeffScan 7\r\nangle\r\n0\r\n\r\n90.5 # note\r\n\u221210\r\n",
         "view;Angle (deg);time\n1;0;3\n2;90,5;4\n3;-10;5\n;;\n",
+        "file,angle,date\n,deg,\na.tif,0,2024-05-01\nb.tif,90.5,2024-05-01\nc.tif,-10,2024-05-02",
         "1\t0\n2\t90.5\n3\t-10",
         '"theta_rad"\n"0"\n"1.5795229731"\n"-0.1745329252"',
     ],
@@ -175,6 +176,7 @@ def test_angle_lists_as_people_save_them(tmp_path, text):
         ("0\nn/a\n2", "line 2"),
         ("1;1.200\n2;3,5", "thousands"),
         ("", "no numbers"),
+        ("1 #DIV/0!\n2 90.5", "line 1"),
         ("0°\n1°", "line 1"),
     ],
 )

@@ -78,7 +78,9 @@ def read_recipe(path: Path) -> Recipe:
     values, folder = _checked(path), path.parent
     kind = values.pop("values", None)
     if kind not in ("intensity", "line-integrals") or "projections" not in values:
-        raise InputError(f'{path}: [images] needs projections, and values = "intensity" or "line-integrals"')
+        raise InputError(
+            f'{path}: [images] needs projections, and values = "intensity" or "line-integrals", not {kind!r}'
+        )
     flats, darks = (_matching(folder, values.pop(key), key) if key in values else [] for key in ("flats", "darks"))
     if kind == "line-integrals" and (flats or darks):
         raise InputError(f'{path}: flats and darks are for values = "intensity"')

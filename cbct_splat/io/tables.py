@@ -14,6 +14,10 @@ from cbct_splat.physics.spectrum import Spectrum
 
 LARGEST_TEXT_BYTES = 32 * 2**20
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_DATA = re.compile(
+    r"[-+.,]?\d[^\s/:-]*$|[-+.,]?\d[\d.,]*e-\d+$|-?(nan|inf)$", re.IGNORECASE
+)  # meant as a number, sound or not
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's error, such as #DIV/0!
 
 
 def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
@@ -35,43 +39,51 @@ class Table(NamedTuple):
         return found[0] if len(found) == 1 else None
 
 
-def read_table(path: Path) -> Table:
-    """Numbers apart by semicolons, tabs, commas or spaces, under any headings. # starts a comment."""
-    lines = [
-        (k, line.split("#")[0].replace("\u2212", "-").rstrip()) for k, line in enumerate(read_text(path).split("\n"), 1)
-    ]
-    lines = [(k, line) for k, line in lines if line.strip(' \t;,"')]
-    last = lines[-1][1].strip() if lines else ""
+def _split(path: Path) -> tuple[dict[int, list[str]], str]:
+    """The cells of each line that has any, by line number, and the delimiter, which the last line shows."""
+    lines = dict(enumerate(_COMMENT.sub("", read_text(path)).replace("\u2212", "-").split("\n"), 1))
+    lines = {number: line.strip(" ") for number, line in lines.items() if line.strip(' \t;,"')}
+    last = next(reversed(lines.values()), "").strip()
     delimiter = next((mark for mark in ";\t," if mark in last), " ")
     if delimiter == "," and re.search(r"\d +[-+\d]", last):
         delimiter = " "
-    heading: list[str] = []
-    rows: list[list[str]] = []
-    for number, line in lines:
-        try:
-            cells = [
-                cell.strip() for cell in next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True))
-            ]
-        except csv.Error as error:
-            raise InputError(f"{path}, line {number}: {error}") from error
-        cells = [cell for cell in cells if cell]
-        numeric = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
-        if not rows and not all(numeric) and not re.match(r"[-+.]?\d\S*$|nan$|inf$", "".join(cells[:1]), re.IGNORECASE):
-            heading = [cell.lower() for cell in cells]
-        elif not all(numeric):
-            raise InputError(f"{path}, line {number}: {cells[numeric.index(False)]!r} is not a plain number")
-        elif rows and len(cells) != len(rows[0]):
-            raise InputError(f"{path}, line {number}: {len(cells)} numbers, where the lines above have {len(rows[0])}")
-        else:
-            rows.append(cells)
-    marks = {mark for row in rows for cell in row for mark in ".," if mark in cell}
-    if not rows or not rows[0]:
+    try:
+        rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines.values())
+        return {
+            number: [cell.strip() for cell in row if cell.strip()] for number, row in zip(lines, rows, strict=True)
+        }, delimiter
+    except csv.Error as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+
+
+def read_table(path: Path) -> Table:
+    """Numbers apart by semicolons, tabs, commas or spaces, under any headings. Columns of text are left out."""
+    lines, delimiter = _split(path)
+    width = len(next(reversed(lines.values()), []))
+    starts = [
+        n
+        for n, cells in lines.items()
+        if (any(map(_NUMBER.fullmatch, cells)) and len(cells) == width) or _DATA.match("".join(cells[:1]))
+    ]
+    if not starts:
         raise InputError(f"{path} holds no numbers")
+    body = {number: cells for number, cells in lines.items() if number >= starts[0]}
+    for number, cells in body.items():
+        if len(cells) != width:
+            raise InputError(f"{path}, line {number} has {len(cells)} entries, and the last line {width}")
+    columns = [k for k in range(width) if any(_DATA.match(cells[k]) for cells in body.values())]
+    for number, cells in body.items():
+        if wrong := [cells[k] for k in columns if not _NUMBER.fullmatch(cells[k])]:
+            raise InputError(f"{path}, line {number}: {wrong[0]!r} is not a plain number")
+    rows = [[cells[k] for k in columns] for cells in body.values()]
+    marks = {mark for row in rows for cell in row for mark in ".," if mark in cell}
     if len(marks) > 1 or (delimiter == "," and "," in marks):
         raise InputError(f"{path} has commas in its numbers that may mark thousands: write numbers as in 1234.5")
+    headings = [[" ".join(cells)] if width == 1 else cells for number, cells in lines.items() if number not in body]
+    headings = [cells for cells in headings if len(cells) == width][-2:]  # names, and perhaps units below them
+    names = [" ".join(cells[k] for cells in headings).lower() for k in columns] if headings else []
     values = np.array([[float(cell.replace(",", ".")) for cell in row] for row in rows])
-    names = heading if len(heading) == values.shape[1] else [" ".join(heading)] * (values.shape[1] == 1)
-    return Table(names, values, delimiter == "," and values.shape[1] == 2 and not marks and not names)
+    return Table(names, values, delimiter == "," and width == len(columns) == 2 and not marks and not names)
 
 
 def read_angles(path: Path) -> np.ndarray:

@@ -27,7 +27,6 @@ inline = njit(error_model="numpy", forceinline=True)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_I32, WIDTH)
 _FLAGS = ("contract", "nsz")
-_POINTER = ir.PointerType()
 
 
 class _LanesType(types.Type):
