@@ -31,7 +31,7 @@ def kernels(backend, size, count):
     footprints = np.sqrt((table[[3, 8]] / geometry.pixel_at([0, 0, 0])[0]) ** 2 + PIXEL_BLUR).prod(axis=0)
     covered = VIEWS * np.pi * CUT * footprints.sum()
     filled = (
-        4 / 3 * np.pi * (CUT + 2) ** 1.5 * np.sqrt((table[[3, 5, 8]] / grid.voxel_mm) ** 2 + 0.1).prod(axis=0).sum()
+        4 / 3 * np.pi * (CUT + 1) ** 1.5 * np.sqrt((table[[3, 5, 8]] / grid.voxel_mm) ** 2 + 0.1).prod(axis=0).sum()
     )
 
     table, cameras = b.asarray(table), b.asarray(geometry.cameras()[:VIEWS])

@@ -23,9 +23,9 @@ def cut_and_peak(dimensions: int, cut: float) -> tuple[float, float]:
     """The c and k for which k max(exp(-q / 2) - exp(-c / 2), 0) integrates to 1, given the cut in 2D.
 
     Lowering the Gaussian to meet zero at the cut keeps it continuous, and k gives back the mass that this removes.
-    The cut also narrows it a little. In 3D it lies further out, where it narrows it by as much as in 2D.
+    The cut also narrows it a little. In 3D it lies further out, where it narrows it by about as much as in 2D.
     """
-    cut += 2 * (dimensions - 2)
+    cut += dimensions - 2
     return cut, float(1 / ((2 * math.pi) ** (dimensions / 2) * gammainc(dimensions / 2 + 1, cut / 2)))
 
 

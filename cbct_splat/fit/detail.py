@@ -26,7 +26,7 @@ from cbct_splat.settings import Settings
 EDGE_ERROR, PATH_ERROR = 0.07, 0.015  # of a ray's model, for each unit of step and of path through dense Gaussians
 FULL_TRUST = 4.0  # up to this multiple of the typical variance
 # In units of FDK's noise: the strength of the total variation, the step at which it relents, the pull to zero in air.
-STRENGTH, EDGE, AIR = 0.5, 10.0, 0.2
+STRENGTH, EDGE, AIR = 0.57, 10.0, 0.2
 VIEWS_PER_VOXEL = 1.3  # in each subset, for each voxel across the grid
 LARGEST_GAIN = 0.55  # of one subset at any frequency: opposite views may double it, and 1.45 is unstable
 MOMENTUM = 0.6

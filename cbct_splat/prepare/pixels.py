@@ -9,9 +9,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 from cbct_splat.arrays import Array, namespace, to_host
 
 MOST_BAD = 0.05  # of the pixels: more than this is a feature of the image, such as clipped air
-DOWN = 0.4  # the weight of curvature along the axis, where much of an object also stays put
-RING_VIEWS = 120
-DOUBT = 0.5  # how far the object moves the shared curvature, for each unit of its spread over the quiet views
+DOWN = 0.55  # the weight of curvature along the axis, where much of an object also stays put
+RING_VIEWS = 200
+DOUBT = 0.42  # how far the object moves the shared curvature, for each unit of its spread over the quiet views
 
 
 def _median_of_three(image: np.ndarray, axis: int, reach: int = 1) -> np.ndarray:
