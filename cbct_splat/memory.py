@@ -17,7 +17,7 @@ def installed_bytes() -> int:
 
 def working_bytes(pixels: float, voxels: float, method: str = "splat") -> float:
     """About the most memory that a method takes, besides the scan itself."""
-    return 4 * {"splat": 2.3 * pixels + 16 * voxels, "fdk": 2 * voxels}.get(method, 8 * voxels)
+    return 4 * {"splat": 2.3 * pixels + 20 * voxels, "fdk": 2 * voxels}.get(method, 8 * voxels)
 
 
 def require_memory(needed: float, what: str, free: float | None = None) -> None:

@@ -12,7 +12,7 @@ from cbct_splat.errors import InputError
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {"effort": 0.2, "detail_passes": 1.5},
     "default": {},
-    "best": {"effort": 3.0, "detail_passes": 8.0},
+    "best": {"effort": 3.0},
 }
 METHODS = ("splat", "fdk", "li", "nmar")
 MATERIAL_RULES = ("fitted", "tied", "free")

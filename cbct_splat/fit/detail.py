@@ -149,7 +149,9 @@ class DetailPass:
         """The volume without ringing, and blended with the light Gaussians as far as they explain the rays better."""
         model, trust = self.projector.of(volume)(self.sample), self.trust[self.sample]
         misfit, believed = self.integrals[self.sample] - model, (trust > 0.5) & self.sample_shadow
-        volume = without_ringing(volume, sharpness(misfit, model, self.sample_photons, believed), self.backend)
+        sharp = sharpness(misfit, model, self.sample_photons, believed)
+        volume = without_ringing(volume, sharp, self.backend)
         if share := gaussians_share(misfit, self.sample_misfit, trust):
-            volume += share * (voxel_means(self.light, self.survey.grid, self.backend)[0] - volume)
+            means = voxel_means(self.light, self.survey.grid, self.backend)[0] if sharp else self.start
+            volume += share * (self.start + sharp * (means - self.start) - volume)
         return volume

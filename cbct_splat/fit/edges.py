@@ -62,4 +62,4 @@ def gaussians_share(by_voxels: Array, by_gaussians: Array, trust: Array) -> floa
     weights = trust[..., 1:] * trust[..., :-1]
     own, change = (each[..., 1:] - each[..., :-1] for each in (by_voxels, by_voxels - by_gaussians))
     best = float((weights * own * change).sum()) / (float((weights * change * change).sum()) + 1e-30)
-    return float(np.interp(best, (0.1, 1), (0, 0.75)))
+    return float(np.interp(best, (0.28, 0.4, 1), (0, 0.25, 0.75)))
