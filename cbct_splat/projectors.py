@@ -17,6 +17,8 @@ from cbct_splat.orbit import Orbit
 from cbct_splat.scan import batches
 
 Window = Callable[[np.ndarray], Any]  # a gain for each frequency, in cycles a pixel
+EXTENSION = 0.15  # of the detector's width, over which a cut-off row fades out
+AIR = 0.05  # a row that ends below this line integral is not cut off
 
 
 class VoxelProjector:
@@ -52,9 +54,14 @@ class VoxelProjector:
 
 
 class FilteredBackprojector:
-    """Feldkamp, Davis and Kress's weighting, ramp filter and back-projection, a few views at a time."""
+    """Feldkamp, Davis and Kress's weighting, ramp filter and back-projection, a few views at a time.
 
-    def __init__(self, geometry: ConeBeam, grid: Grid, backend: Backend, window: Window = np.ones_like) -> None:
+    With `extend`, a row that the detector cuts off inside the object fades out beyond it, in place of a step to zero.
+    """
+
+    def __init__(
+        self, geometry: ConeBeam, grid: Grid, backend: Backend, window: Window = np.ones_like, extend: bool = True
+    ) -> None:
         self.geometry, self.grid, self.backend, self.sideways = geometry, grid, backend, Orbit.of(geometry).is_sideways
         geometry = geometry.transposed() if self.sideways else geometry
         orbit, (rows, columns) = Orbit.of(geometry), geometry.detector_shape
@@ -66,6 +73,8 @@ class FilteredBackprojector:
         )
         self.width = self.before + columns + after
         length = 2 * next_fast_len(columns + max(self.before, after), real=True)
+        reach = round(EXTENSION * columns) * extend
+        self.fade = backend.asarray(np.cos(np.linspace(0, np.pi / 2, reach + 2)[1:-1]) ** 2) if reach else None
         lag = np.abs(np.fft.fftfreq(length, 1 / length).round())
         ramp = np.fft.rfft(np.where(lag == 0, 0.25, -(lag % 2) / (np.pi * np.maximum(lag, 1)) ** 2)).real
         self.response = backend.asarray(ramp * window(np.fft.rfftfreq(length)))
@@ -120,7 +129,20 @@ class FilteredBackprojector:
             weighted = xp.zeros((*images.shape[:2], 2 * (len(self.response) - 1)), backend.dtype)
             weights = self.gain[views] / xp.sqrt(self.by_column[views] + self.by_row[views])
             xp.multiply(images, weights, out=weighted[..., self.before : self.before + images.shape[2]])
+            if self.fade is not None:
+                self._extend(weighted, images)
             backend.backproject(
                 backend.convolve_rows(weighted, self.response)[..., : self.width], self.cameras[views], volume
             )
         return xp.ascontiguousarray((volume if self.boost is None else volume * self.boost).T)
+
+    def _extend(self, weighted: Array, images: Array) -> None:
+        """The padded rows are circular, so what comes before their start goes to their end."""
+        reach, stop = len(self.fade), self.before + images.shape[2]
+        weighted[..., stop : stop + reach] = weighted[..., stop - 1, None] * (images[..., -1:] > AIR) * self.fade
+        lead, near = (
+            weighted[..., self.before, None] * (images[..., :1] > AIR) * self.fade[::-1],
+            min(reach, self.before),
+        )
+        weighted[..., self.before - near : self.before] = lead[..., reach - near :]
+        weighted[..., weighted.shape[2] - reach + near :] = lead[..., : reach - near]

@@ -7,6 +7,7 @@ from cbct_splat import Shape
 from cbct_splat.analytic.fdk import WINDOWS
 from cbct_splat.analytic.inpainting import bridged
 from cbct_splat.physics.materials import material
+from cbct_splat.projectors import FilteredBackprojector
 
 GRID = cs.Grid((5, 44, 48), 1.0, (1, -1, 0))
 COLUMN = cs.Phantom((Shape("water", (0.08, -0.04, 0), (0.32, 0.28, 2), "cylinder"),))
@@ -34,6 +35,15 @@ def test_fdk_of_water_is_flat_and_true(name):
     assert volume[inside].mean() == pytest.approx(water, rel=0.005)
     assert volume[inside].std() < 0.015 * water
     assert relative_error(volume, simulation.truth[2]) < 0.08
+
+
+def test_extending_cut_off_rows_takes_the_bright_rim_away():
+    geometry, grid = circle(200, shape=(20, 44)), cs.Grid((1, 22, 22), 1.0)
+    simulation = cs.simulate(COLUMN, geometry=geometry, grid=grid, spectrum=cs.Spectrum.line(60), photons=None)
+    plain = FilteredBackprojector(geometry, grid, cs.get_backend("cpu"), extend=False)(
+        simulation.scan.projections.__getitem__
+    )
+    assert relative_error(cs.fdk(simulation.scan), simulation.truth) < 0.7 * relative_error(plain, simulation.truth)
 
 
 def test_windows_trade_sharpness_for_noise():

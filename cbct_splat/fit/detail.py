@@ -119,7 +119,7 @@ class DetailPass:
         geometry, grid = survey.scan.geometry, survey.grid
         views = Orbit.of(geometry).views_of_a_point()
         subsets = int(np.clip(views / (VIEWS_PER_VOXEL * survey.width_voxels), 1, 8))
-        backproject = FilteredBackprojector(geometry, grid, backend, self._window(views / subsets))
+        backproject = FilteredBackprojector(geometry, grid, backend, self._window(views / subsets), extend=False)
         strength = max(STRENGTH * settings.smoothing, 1e-6) * self.noise
         steps = math.ceil(settings.detail_passes * max(subsets, 2))
         air = AIR * settings.smoothing * self.noise / (1 + (self.start / self.noise) ** 2)
