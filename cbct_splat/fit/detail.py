@@ -120,7 +120,8 @@ class DetailPass:
         views = Orbit.of(geometry).views_of_a_point()
         subsets = int(np.clip(views / (VIEWS_PER_VOXEL * survey.width_voxels), 1, 8))
         backproject = FilteredBackprojector(geometry, grid, backend, self._window(views / subsets), extend=False)
-        strength = max(STRENGTH * settings.smoothing, 1e-6) * self.noise
+        passed = min(views / (0.9 * survey.width_voxels), 1) ** 0.5  # with few views, the window holds noise back too
+        strength = max(STRENGTH * settings.smoothing, 1e-6) * self.noise * passed
         steps = math.ceil(settings.detail_passes * max(subsets, 2))
         air = AIR * settings.smoothing * self.noise / (1 + (self.start / self.noise) ** 2)
         flux = backend.xp.zeros((3, *(length + 1 for length in survey.grid.shape)), backend.dtype)
