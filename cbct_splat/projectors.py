@@ -74,7 +74,7 @@ class FilteredBackprojector:
         self.width = self.before + columns + after
         length = 2 * next_fast_len(columns + max(self.before, after), real=True)
         reach = round(EXTENSION * columns) * extend
-        self.fade = backend.asarray(np.cos(np.linspace(0, np.pi / 2, reach + 2)[1:-1]) ** 2) if reach else None
+        self.fade: Array = backend.asarray(np.cos(np.linspace(0, np.pi / 2, reach + 2)[1:-1]) ** 2) if reach else None
         lag = np.abs(np.fft.fftfreq(length, 1 / length).round())
         ramp = np.fft.rfft(np.where(lag == 0, 0.25, -(lag % 2) / (np.pi * np.maximum(lag, 1)) ** 2)).real
         self.response = backend.asarray(ramp * window(np.fft.rfftfreq(length)))
