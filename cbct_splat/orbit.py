@@ -75,6 +75,10 @@ class Orbit:
         )
         return bool(column > row)
 
+    def upright(self) -> Orbit:
+        """This orbit, with rows and columns swapped if it is sideways."""
+        return Orbit.of(self.geometry.transposed()) if self.is_sideways else self
+
     def _gaps(self) -> tuple[np.ndarray, np.ndarray, bool]:
         """The views by angle, the gap before each and after the last, and whether they close the circle."""
         order = np.argsort(self.angles)
@@ -99,7 +103,7 @@ class Orbit:
 
     def long_side(self) -> int:
         """0 if the detector's first column lies further from the axis than its last, else 1."""
-        upright = Orbit.of(self.geometry.transposed()) if self.is_sideways else self
+        upright = self.upright()
         ends = upright.fan_angles(np.array([0, upright.geometry.detector_shape[1] - 1]))
         return int(np.abs(np.median(ends, axis=0)).argmax())
 
@@ -136,10 +140,9 @@ class Orbit:
 
     def check_plausible(self) -> None:
         """Refuse a circular scan whose numbers can only come from a slip of units."""
-        upright = Orbit.of(self.geometry.transposed()) if self.is_sideways else self
         if len(self.geometry) < 3 or not self.is_planar:
             return
-        low, high = np.degrees(upright._fan_limits())
+        low, high = np.degrees(self.upright()._fan_limits())
         if high - low > 120:
             pitch = np.linalg.norm(self.geometry.column_steps[0])
             raise InputError(
@@ -152,7 +155,7 @@ class Orbit:
     def field_of_view(self) -> Grid:
         """The box around the cylinder that the scan sees, at the detector's resolution."""
         if self.is_sideways:
-            return Orbit.of(self.geometry.transposed()).field_of_view()
+            return self.upright().field_of_view()
         rows, columns = self.geometry.detector_shape
         radius = np.median(self.radii) * np.sin(np.abs(self._fan_limits()).max())
         rays = self.geometry.rays(np.array([-0.5, rows - 0.5]), (columns - 1) / 2)

@@ -62,9 +62,10 @@ class FilteredBackprojector:
     def __init__(
         self, geometry: ConeBeam, grid: Grid, backend: Backend, window: Window = np.ones_like, extend: bool = True
     ) -> None:
-        self.geometry, self.grid, self.backend, self.sideways = geometry, grid, backend, Orbit.of(geometry).is_sideways
-        geometry = geometry.transposed() if self.sideways else geometry
-        orbit, (rows, columns) = Orbit.of(geometry), geometry.detector_shape
+        orbit = Orbit.of(geometry)
+        self.geometry, self.grid, self.backend, self.sideways = geometry, grid, backend, orbit.is_sideways
+        orbit = orbit.upright()
+        geometry, (rows, columns) = orbit.geometry, orbit.geometry.detector_shape
 
         # The ramp filter spreads beyond the detector, and voxels that look past its edge need those values.
         places = geometry.locate(grid.corners_mm())[1]

@@ -21,7 +21,7 @@ def automatic_count(survey: Survey, effort: float) -> int:
 
 def draw_gaussians(volume: Array, survey: Survey, count: int, rng: np.random.Generator, backend: Backend) -> Array:
     """A one-channel table of round Gaussians that add up to `volume`, closest together on its edges."""
-    xp, grid, bulk = backend.xp, survey.grid, min(survey.bulk_per_mm, survey.dense_per_mm / DENSE)
+    xp, grid, bulk = backend.xp, survey.grid, survey.dense_per_mm / DENSE
     volume = xp.maximum(volume, 0)
     inside = volume > 0.08 * bulk
     edges = (

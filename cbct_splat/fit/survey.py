@@ -48,8 +48,6 @@ def survey(scan: Scan, grid: Grid, energy_kev: float | None, backend: Backend) -
     if not bulk:
         raise InputError("the scan shows no object: the projections must be -log(I / I0), above zero behind the sample")
     dense = min(DENSE * bulk, float(material("Ti").per_mm(energy_kev)) if energy_kev else np.inf)
-    occupied, across = (
-        int((volume > 0.1 * min(bulk, dense / DENSE)).sum()),
-        int(np.delete(grid.shape, axis.argmax()).max()),
-    )
+    occupied = int((volume > 0.1 * (dense / DENSE)).sum())
+    across = int(np.delete(grid.shape, axis.argmax()).max())
     return Survey(scan, grid, noise, estimate_ceiling(scan, noise), bulk, dense, occupied, across), volume
