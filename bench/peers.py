@@ -18,7 +18,7 @@ from cbct_splat.io.scan_file import read_truth
 paths = [Path(argument) for argument in sys.argv[1:] if argument != "--mar"]
 simulation = read_truth(paths[0], cs.read_scan(paths[0])) if paths else cs.simulate("lung", 128)
 scan, grid = simulation.scan, simulation.scan.grid
-geometry, linear = scan.geometry, linearisation(scan.spectrum, cs.get_backend("cpu"))(scan.projections)
+geometry, linear = scan.geometry, linearisation(cs.Calibration(scan.spectrum), cs.get_backend("cpu"))(scan.projections)
 angles, pixel = np.arctan2(geometry.sources[:, 1], geometry.sources[:, 0]), np.linalg.norm(geometry.column_steps[0])
 near, far = np.linalg.norm(geometry.sources[0]), np.linalg.norm(geometry.centres[0] - geometry.sources[0])
 

@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that the command line starts without NumPy.
 _HOMES = {
     "BackendError": "errors",
+    "Calibration": "calibration",
     "ConeBeam": "geometry",
     "Gaussians": "gaussians",
     "Grid": "grid",
@@ -35,6 +36,7 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from cbct_splat.backends import get_backend as get_backend
+    from cbct_splat.calibration import Calibration as Calibration
     from cbct_splat.errors import BackendError as BackendError
     from cbct_splat.errors import InputError as InputError
     from cbct_splat.gaussians import Gaussians as Gaussians

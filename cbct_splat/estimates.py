@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from cbct_splat.arrays import Array, to_host
@@ -12,7 +14,7 @@ LEAST_NOISE = 3e-4  # no model is better than this, even on data without noise
 
 
 def _sample(scan: Scan) -> np.ndarray:
-    views = int(np.clip(2**19 / scan.projections[0].size, 2, 16))
+    views = int(np.clip(2**19 / math.prod(scan.geometry.detector_shape), 2, 16))
     return to_host(scan.projections[:: -(-len(scan.geometry) // views)]).astype(np.float32)
 
 

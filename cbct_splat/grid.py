@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, zip_longest
 
 import numpy as np
 
-from cbct_splat.arrays import finite_numbers
+from cbct_splat.arrays import Array, finite_numbers, namespace
 from cbct_splat.errors import InputError, counts, positive
 
-MAX_VOXELS = 1100**3  # the kernels index a padded volume with 32-bit integers
+MAX_VOXELS = 8192**3
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Grid:
         object.__setattr__(self, "centre_mm", tuple(centre.tolist()))
         if math.prod(self.shape) > MAX_VOXELS:
             raise InputError(
-                f"a grid of {self.shape} is over the limit of 1100^3 voxels: use larger voxels or bin the scan"
+                f"a grid of {self.shape} is over the limit of 8192^3 voxels: use larger voxels or bin the scan"
             )
 
     @property
@@ -57,3 +57,30 @@ class Grid:
         """`shape` voxels of this grid's lattice from index `start`, both (z, y, x). It may reach outside the grid."""
         middle = np.asarray(start) + (np.asarray(shape) - 1) / 2
         return Grid(tuple(shape), self.voxel_mm, tuple(self.origin_mm + middle[::-1] * self.voxel_mm))
+
+    def part(self, *runs: slice) -> Grid:
+        """The voxels that `volume[runs]` holds. The runs must share one step."""
+        step = runs[0].step or 1
+        ranges = [range(length)[run] for length, run in zip_longest(self.shape, runs, fillvalue=slice(None))]
+        middle = np.array([(each[0] + each[-1]) / 2 for each in ranges[::-1]])
+        return Grid(tuple(map(len, ranges)), self.voxel_mm * step, tuple(self.origin_mm + middle * self.voxel_mm))
+
+    def coarsened(self, factor: int) -> Grid:
+        """A grid that covers this one with voxels `factor` times as wide."""
+        return Grid(tuple(-(-length // factor) for length in self.shape), self.voxel_mm * factor, self.centre_mm)
+
+
+def resampled(volume: Array, source: Grid, target: Grid) -> Array:
+    """`volume` on another grid, by linear interpolation. Beyond its own grid it keeps the nearest value."""
+    xp, starts = namespace(volume), (target.origin_mm - source.origin_mm)[::-1] / source.voxel_mm
+    for axis, (start, length, last) in enumerate(zip(starts, target.shape, np.subtract(source.shape, 1), strict=True)):
+        places = np.clip(start + np.arange(length) * (target.voxel_mm / source.voxel_mm), 0, last).round(6)
+        low, shape = places.astype(int), [-1 if each == axis else 1 for each in range(3)]
+        below = volume.take(xp.asarray(low), axis)
+        if (places > low).any():
+            step = volume.take(xp.asarray(np.minimum(low + 1, last)), axis)
+            step -= below
+            step *= xp.asarray((places - low).reshape(shape), volume.dtype)
+            below += step
+        volume = below
+    return volume

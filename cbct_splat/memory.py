@@ -1,30 +1,28 @@
-"""Refusing a job that cannot fit, before it takes any memory."""
+"""How much memory a job may take, and refusing one that cannot fit before it takes any."""
 
 from __future__ import annotations
 
 import psutil
 
-from cbct_splat.errors import InputError
+from cbct_splat.errors import InputError, positive
+
+PROGRAM_BYTES = 0.36e9  # Python, the libraries and the compiled kernels
+SAFE_SHARE = 0.85  # of the rest: the allocator holds on to some
 
 
 def free_bytes() -> int:
     return int(psutil.virtual_memory().available)
 
 
-def installed_bytes() -> int:
-    return int(psutil.virtual_memory().total)
+def spare_bytes(memory_gb: float | None) -> float:
+    """What arrays may take, if the whole process is to stay within `memory_gb` and within what is free."""
+    if memory_gb is None:
+        return SAFE_SHARE * free_bytes()
+    if positive("memory_gb", memory_gb) * 1e9 < PROGRAM_BYTES + 0.04e9:
+        raise InputError(f"the program itself takes about {PROGRAM_BYTES / 1e9:g} GB of memory: allow at least 0.4")
+    return SAFE_SHARE * min(memory_gb * 1e9 - PROGRAM_BYTES, free_bytes())
 
 
-def working_bytes(pixels: float, voxels: float, method: str = "splat") -> float:
-    """About the most memory that a method takes, besides the scan itself."""
-    return 4 * {"splat": 2.3 * pixels + 20 * voxels, "fdk": 2 * voxels}.get(method, 8 * voxels)
-
-
-def require_memory(needed: float, what: str, free: float | None = None) -> None:
-    """`free` is the host's free memory unless given."""
-    free = free_bytes() if free is None else free
-    if needed > free:
-        raise InputError(
-            f"{what} needs about {needed / 1e9:.3g} GB of memory, and {free / 1e9:.3g} GB is free: "
-            "bin the scan (--bin), skip views (--every) or take larger voxels"
-        )
+def require_memory(needed: float, what: str) -> None:
+    if needed > (free := free_bytes()):
+        raise InputError(f"{what} needs about {needed / 1e9:.3g} GB of memory, and {free / 1e9:.3g} GB is free")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,13 @@ from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.physics.tie import Tie
 from cbct_splat.projectors import VoxelProjector
 from cbct_splat.scan import batches
+
+
+class ModelRays(NamedTuple):
+    paths: Callable[[slice], tuple[Array, Array]]  # of some views: in each channel, and through the Gaussians alone
+    beam: Array
+    table: Array  # the Gaussians' share
+    rest: Array  # the voxels' share
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,19 +57,31 @@ class Model:
         table, (rest,) = self._parts(backend.asarray(volume), grid, self.kept, values[:, None], backend)
         return to_host(rest + voxel_means(table, grid, backend)[0]).astype(np.float32)
 
+    def rays(
+        self, volume: np.ndarray, grid: Grid, geometry: ConeBeam, spectrum: Spectrum, backend: Backend, tolerance: float
+    ) -> ModelRays:
+        """The rays through the volume, which is at the fit's energy, and through the Gaussians beyond its grid."""
+        channels, beam = self.curve.channels(self.curve.lines(spectrum, 12), tolerance)
+        beyond = (np.abs(self.gaussians.centres_mm - grid.centre_mm) > grid.size_mm / 2).any(axis=1)
+        table, volumes = self._parts(backend.asarray(volume), grid, np.maximum(self.kept, beyond), channels, backend)
+        projections = list(map(VoxelProjector(geometry, grid, backend).of, volumes))
+        cameras = backend.asarray(geometry.cameras())
+
+        def paths(views: slice) -> tuple[Array, Array]:
+            out = backend.project(table, cameras[views], geometry.detector_shape)
+            own = out[:, 0].copy()
+            for channel, project in enumerate(projections):
+                out[:, channel] += project(views)
+            return out, own
+
+        return ModelRays(paths, backend.asarray(beam), table, volumes[0])
+
     def project(
         self, volume: np.ndarray, grid: Grid, geometry: ConeBeam, spectrum: Spectrum, backend: Backend
     ) -> np.ndarray:
-        """-log T through the volume, which is at the fit's energy, and through the Gaussians beyond its grid."""
-        channels, beam = self.curve.channels(self.curve.lines(spectrum, 12), 0.005)
-        beyond = (np.abs(self.gaussians.centres_mm - grid.centre_mm) > grid.size_mm / 2).any(axis=1)
-        table, volumes = self._parts(backend.asarray(volume), grid, np.maximum(self.kept, beyond), channels, backend)
-        projector, cameras = VoxelProjector(geometry, grid, backend), backend.asarray(geometry.cameras())
-        projections = [projector.of(each) for each in volumes]
+        """-log T of those rays."""
+        rays = self.rays(volume, grid, geometry, spectrum, backend, 0.005)
         out = np.empty((len(geometry), *geometry.detector_shape), np.float32)
         for views in batches(geometry, backend.batch_pixels):
-            paths = backend.project(table, cameras[views], geometry.detector_shape)
-            for channel, project in enumerate(projections):
-                paths[:, channel] += project(views)
-            out[views] = to_host(backend.attenuate(paths, backend.asarray(beam))[0])
+            out[views] = to_host(backend.attenuate(rays.paths(views)[0], rays.beam)[0])
         return out

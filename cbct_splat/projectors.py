@@ -12,7 +12,7 @@ from scipy.fft import next_fast_len
 from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.geometry import ConeBeam
-from cbct_splat.grid import Grid
+from cbct_splat.grid import Grid, resampled
 from cbct_splat.orbit import Orbit
 from cbct_splat.scan import batches
 
@@ -63,7 +63,7 @@ class FilteredBackprojector:
         self, geometry: ConeBeam, grid: Grid, backend: Backend, window: Window = np.ones_like, extend: bool = True
     ) -> None:
         orbit = Orbit.of(geometry)
-        self.geometry, self.grid, self.backend, self.sideways = geometry, grid, backend, orbit.is_sideways
+        self.grid, self.backend, self.sideways = grid, backend, orbit.is_sideways
         orbit = orbit.upright()
         geometry, (rows, columns) = orbit.geometry, orbit.geometry.detector_shape
 
@@ -79,7 +79,7 @@ class FilteredBackprojector:
         lag = np.abs(np.fft.fftfreq(length, 1 / length).round())
         ramp = np.fft.rfft(np.where(lag == 0, 0.25, -(lag % 2) / (np.pi * np.maximum(lag, 1)) ** 2)).real
         self.response = backend.asarray(ramp * window(np.fft.rfftfreq(length)))
-        self.cameras = backend.asarray(geometry.window((0, -self.before), (rows, self.width)).in_voxels(grid).cameras())
+        self.upright = geometry
 
         # A ray r weighs share (inward . r) / |r| / (distance x pitch), and |r|^2 splits into a term for each axis.
         pitch = np.linalg.norm(geometry.column_steps, axis=1)
@@ -102,40 +102,52 @@ class FilteredBackprojector:
         self.by_row = backend.asarray(growth(geometry.row_steps, rows)[..., None])
 
         # On a helix or a free path a voxel is in only some of the views, which then count for more.
-        self.boost = None
+        self.boost, self.boost_grid = None, grid.coarsened(-(-max(grid.shape) // 96))
         if not orbit.is_planar:
-            seen, cameras = (
-                backend.xp.zeros(grid.shape[::-1], backend.dtype),
-                backend.asarray(geometry.in_voxels(grid).cameras()),
-            )
-            for views in batches(geometry, backend.batch_pixels):
-                backend.backproject(
-                    backend.asarray(np.ones((views.stop - views.start, rows, columns))), cameras[views], seen
-                )
-            everywhere = len(geometry) * float(
-                np.mean((distance / np.linalg.norm(geometry.sources - orbit.centre, axis=1)) ** 2)
-            )
-            self.boost = everywhere / backend.xp.maximum(seen, 0.5 * float(seen.max()) + 1e-30)
+            seen = backend.xp.zeros(self.boost_grid.shape[::-1], backend.dtype)
+            cameras = backend.asarray(geometry.binned(-(-columns // 256)).in_voxels(self.boost_grid).cameras())
+            ones = backend.asarray(np.ones((8, *geometry.binned(-(-columns // 256)).detector_shape)))
+            for start in range(0, len(geometry), 8):
+                backend.backproject(ones[: len(geometry) - start], cameras[start : start + 8], seen)
+            everywhere = float(np.sum((distance / np.linalg.norm(geometry.sources - orbit.centre, axis=1)) ** 2))
+            self.boost = (everywhere / backend.xp.maximum(seen, 0.5 * float(seen.max()) + 1e-30)).T
 
     def __call__(self, read: Callable[[slice], Array], first: int = 0, stride: int = 1) -> Array:
         """The volume, from the line integrals that `read` gives for a slice of the views.
 
         With `first` and `stride`, only the share of it that comes from those views.
         """
+        runs = batches(self.upright[first::stride], self.backend.batch_pixels)
+        return self._sum(
+            self.grid,
+            lambda views, _: read(views).transpose(0, 2, 1) if self.sideways else read(views),
+            [slice(first + run.start * stride, first + run.stop * stride, stride) for run in runs],
+            slice(0, self.upright.detector_shape[0]),
+        )
+
+    def block(self, grid: Grid, read: Callable[[slice, slice], Array], pixels: float) -> Array:
+        """A part of the volume. `read` gives a run of rows of a run of upright views, of about so many `pixels`."""
+        places, (rows, columns) = self.upright.locate(grid.corners_mm())[0], self.upright.detector_shape
+        top, bottom = (int(np.clip(edge, 0, rows - 1)) for edge in (places.min() - 1, places.max() + 2))
+        step = int(np.clip(pixels / ((bottom + 1 - top) * columns), 1, 32))
+        runs = [slice(start, start + step) for start in range(0, len(self.upright), step)]
+        return self._sum(grid, read, runs, slice(top, bottom + 1))
+
+    def _sum(self, grid: Grid, read: Callable[[slice, slice], Array], runs: list[slice], rows: slice) -> Array:
         backend, xp = self.backend, self.backend.xp
-        volume = xp.zeros(self.grid.shape[::-1], backend.dtype)
-        for run in batches(self.geometry[first::stride], backend.batch_pixels):
-            views = slice(first + run.start * stride, first + run.stop * stride, stride)
-            images = read(views).transpose(0, 2, 1) if self.sideways else read(views)
+        band = self.upright.window((rows.start, -self.before), (rows.stop - rows.start, self.width))
+        cameras, volume = backend.asarray(band.in_voxels(grid).cameras()), xp.zeros(grid.shape[::-1], backend.dtype)
+        for views in runs:
+            images = read(views, rows)
             weighted = xp.zeros((*images.shape[:2], 2 * (len(self.response) - 1)), backend.dtype)
-            weights = self.gain[views] / xp.sqrt(self.by_column[views] + self.by_row[views])
+            weights = self.gain[views] / xp.sqrt(self.by_column[views] + self.by_row[views, rows])
             xp.multiply(images, weights, out=weighted[..., self.before : self.before + images.shape[2]])
             if self.fade is not None:
                 self._extend(weighted, images)
-            backend.backproject(
-                backend.convolve_rows(weighted, self.response)[..., : self.width], self.cameras[views], volume
-            )
-        return xp.ascontiguousarray((volume if self.boost is None else volume * self.boost).T)
+            filtered = backend.convolve_rows(weighted, self.response)
+            backend.backproject(filtered[..., : self.width], cameras[views], volume)
+        volume = xp.ascontiguousarray(volume.T)
+        return volume if self.boost is None else volume * resampled(self.boost, self.boost_grid, grid)
 
     def _extend(self, weighted: Array, images: Array) -> None:
         """The padded rows are circular, so what comes before their start goes to their end."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cbct_splat.backends import get_backend
+from cbct_splat.calibration import Calibration
 from cbct_splat.errors import InputError, positive
 from cbct_splat.gaussians import Gaussians
 from cbct_splat.geometry import ConeBeam
@@ -18,13 +20,17 @@ from cbct_splat.physics.curve import relative_attenuation
 from cbct_splat.physics.materials import material
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.prepare.alignment import Alignment
+from cbct_splat.stored import fetch
+
+SLAB_VOXELS = 2**20
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
     """`volume` is float32, (z, y, x), in 1/mm at `energy_kev`. `info` says how it was made and what was estimated.
 
-    Only the splat method has a `model` and a `history`. An FDK of a scan without a spectrum has no energy either.
+    Only the splat method has a `model` and a `history`. An FDK of a scan without a spectrum has no energy either,
+    and nor has a blind result, whose values are relative. A volume that is large for the memory is a memory map.
     """
 
     volume: np.ndarray
@@ -35,6 +41,8 @@ class Result:
     history: dict[str, np.ndarray] = field(default_factory=dict)
     info: dict[str, Any] = field(default_factory=dict)
     fitted_volume: np.ndarray | None = field(default=None, repr=False)  # at the model's energy, where `volume` is not
+    calibration: Calibration | None = None
+    coarse: tuple[np.ndarray, Grid] | None = field(default=None, repr=False)  # what a fit on binned data gave
 
     def _model(self, wanted: str) -> tuple[Model, np.ndarray]:
         if self.model is None:
@@ -45,12 +53,22 @@ class Result:
 
     def _energy(self, energy_kev: float | None) -> tuple[float, float]:
         if self.energy_kev is None:
-            raise InputError("this result has no energy, because its scan had no spectrum: give one, or --kvp")
+            raise InputError("this result has no energy, because its spectrum is not known: give one, or --kvp")
         return self.energy_kev, self.energy_kev if energy_kev is None else positive("energy_kev", energy_kev)
 
     @property
     def gaussians(self) -> Gaussians:
         return self._model("Gaussians")[0].gaussians
+
+    def part(self, *runs: slice) -> Result:
+        """The result for `volume[runs]`, in memory. The runs must share one step."""
+        fitted = None if self.fitted_volume is None else fetch(self.fitted_volume, runs)
+        return replace(self, volume=fetch(self.volume, runs), grid=self.grid.part(*runs), fitted_volume=fitted)
+
+    def slabs(self) -> Iterator[Result]:
+        """The result by runs of slices, each of which takes little memory."""
+        step = max(SLAB_VOXELS // self.volume[0].size, 1)
+        return (self.part(slice(start, start + step)) for start in range(0, len(self.volume), step))
 
     def attenuation(self, energy_kev: float | None = None) -> np.ndarray:
         """The volume at any energy, in 1/mm. The results of FDK, LI and NMAR scale as water does."""
@@ -88,18 +106,16 @@ class Result:
     def project(self, geometry: ConeBeam, spectrum: Spectrum | None = None, backend: str = "auto") -> np.ndarray:
         """The -log(I / I0) that the model predicts for any views, by default in the scan's own beam.
 
-        It is what the scanner would record, so it has the air level and the misalignment that preparation found.
+        It is what the scanner would record, so it has the air level and the misalignment that preparation found, and
+        in the scan's own beam the scatter. After a fit on binned data, it is only as sharp as that fit.
         """
         model, volume = self._model("polychromatic projection")
         geometry.check_views(self.grid)
-        found, beam = (
-            self.info.get("preparation", {}),
-            spectrum or self.spectrum or Spectrum.line(model.curve.energy_kev),
-        )
+        found = self.info.get("preparation", {})
+        beam = Calibration(spectrum) if spectrum else self.calibration or Calibration(Spectrum.line(model.curve.energy_kev))
         aligned = Alignment(*(found.get(name, 0) for name in Alignment._fields)).applied_to(geometry)
-        return model.project(volume, self.grid, aligned, beam, get_backend(backend)) + np.float32(
-            found.get("air_level", 0)
-        )
+        primary = model.project(*(self.coarse or (volume, self.grid)), aligned, beam.spectrum, get_backend(backend))
+        return beam.scatter.added(primary, geometry) + np.float32(found.get("air_level", 0))
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
         """Write `volume.npy`, `result.json` and the model into `folder`. `cbct_splat.load` reads them back."""

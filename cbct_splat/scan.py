@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cbct_splat.arrays import Array, namespace
+from cbct_splat.arrays import Array, namespace, to_host
 from cbct_splat.errors import InputError
 from cbct_splat.geometry import ConeBeam, bin_layout
 from cbct_splat.grid import Grid
+from cbct_splat.memory import require_memory
 from cbct_splat.physics.spectrum import Spectrum
+from cbct_splat.stored import StoredViews, stamp
 
 LARGEST_LINE_INTEGRAL = 80.0  # exp(-80) is near the end of float32, and far past any detector's range
 
@@ -25,7 +27,10 @@ def batches(geometry: ConeBeam, pixels: int = 2**20) -> Iterator[slice]:
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """`projections` are -log(I / I0), (view, row, column), in a NumPy or CuPy array. `grid` is the default grid."""
+    """`projections` are -log(I / I0), (view, row, column), in a NumPy or CuPy array, or on disk.
+
+    `grid` is the default grid.
+    """
 
     projections: Array
     geometry: ConeBeam
@@ -38,8 +43,9 @@ class Scan:
             value = getattr(self, name)
             if not isinstance(value, kind) and (value is not None or name == "geometry"):
                 raise InputError(f"the scan's {name} must be a {kind.__name__}, not {type(value).__name__}")
-        xp = namespace(self.projections)
-        projections = xp.asarray(self.projections)
+        projections = self.projections
+        if not isinstance(projections, StoredViews | np.memmap):
+            projections = namespace(projections).asarray(projections)
         object.__setattr__(self, "projections", projections)
         expected = (len(self.geometry), *self.geometry.detector_shape)
         if projections.shape != expected:
@@ -50,10 +56,22 @@ class Scan:
             )
         if projections.dtype.kind != "f":
             raise InputError(f"the projections must be floating-point values of -log(I / I0), not {projections.dtype}")
-        for views in batches(self.geometry):
-            part = projections[views]
-            if not -LARGEST_LINE_INTEGRAL <= float(part.min()) <= float(part.max()) <= LARGEST_LINE_INTEGRAL:
-                _refuse_values(part, views.start)
+        if isinstance(projections, np.memmap):
+            object.__setattr__(self, "projections", checked(StoredViews.of(projections, stamp([projections.filename]))))
+        elif not isinstance(projections, StoredViews):
+            for views in batches(self.geometry):
+                _checked(projections[views], views)
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the projections stay on disk."""
+        return isinstance(self.projections, StoredViews)
+
+    def loaded(self) -> Scan:
+        """This scan with its projections in memory."""
+        if self.is_stored:
+            require_memory(4 * self.projections.size, "reading the whole scan")
+        return self.with_projections(to_host(self.projections)) if self.is_stored else self
 
     def __getitem__(self, views: slice | np.ndarray) -> Scan:
         """Some of the views."""
@@ -68,27 +86,41 @@ class Scan:
             raise InputError(f"the binning must be a whole number from 1 up, not {factor!r}")
         if factor == 1:
             return self
-        xp = namespace(self.projections)
-        geometry = self.geometry.binned(int(factor))
-        out = xp.empty((len(geometry), *geometry.detector_shape), np.float32)
-        for views in batches(self.geometry):
-            out[views] = -xp.log(
-                bin_means(xp.exp(-self.projections[views].astype(np.float32, copy=False)), int(factor))
-            )
+        xp, whole = namespace(self.projections), int(factor)
+        return self.mapped(lambda images, _: -xp.log(bin_means(xp.exp(-images), whole)), self.geometry.binned(whole))
+
+    def mapped(self, change: Callable[[Array, slice], Array], geometry: ConeBeam | None = None) -> Scan:
+        """The scan after `change`, which takes some float32 images and their views. A stored scan stays stored."""
+        geometry = self.geometry if geometry is None else geometry
+        if self.is_stored:
+            out = self.projections.mapped(change, geometry.detector_shape)
+        else:
+            out = namespace(self.projections).empty((len(geometry), *geometry.detector_shape), np.float32)
+            for views in batches(self.geometry):
+                out[views] = change(self.projections[views].astype(np.float32, copy=False), views)
         return replace(self, projections=out, geometry=geometry)
 
 
 def bin_means(images: Array, factor: int) -> Array:
     """The means of the bins of `ConeBeam.binned`."""
+    if factor == 1:
+        return images
     (top, left), (rows, columns), (high, wide) = bin_layout(images.shape[1:], factor)
     tall: Array = sum(images[:, top + k : top + rows * high : high] for k in range(high))
     return sum(tall[:, :, left + k : left + columns * wide : wide] for k in range(wide)) / (high * wide)
 
 
-def _refuse_values(part: Array, first_view: int) -> None:
+def checked(views: StoredViews) -> StoredViews:
+    """The same views, each refused as it is read if its values cannot be line integrals."""
+    return views.mapped(_checked, views.image_shape)
+
+
+def _checked(part: Array, views: slice) -> Array:
+    if -LARGEST_LINE_INTEGRAL <= float(part.min()) <= float(part.max()) <= LARGEST_LINE_INTEGRAL:
+        return part
     xp = namespace(part)
     view, row, column = (int(index) for index in xp.argwhere(~(xp.abs(part) <= LARGEST_LINE_INTEGRAL))[0])
-    value, place = float(part[view, row, column]), f"view {first_view + view}, row {row}, column {column}"
+    value, place = float(part[view, row, column]), f"view {views.start + view}, row {row}, column {column}"
     if np.isfinite(value):
         raise InputError(f"the projections hold {value:g} at {place}: they must be -log(I / I0), not raw counts")
     raise InputError(f"the projections hold NaN or infinity, first at {place}: a dead pixel, or the log of zero?")

@@ -31,9 +31,11 @@ class Settings:
     views_per_step: int = 4
     densify_every: int = 40
     coarse_to_fine: bool = True
+    fit_binning: int | None = None
     seed: int = 0
 
     # The physics.
+    calibrate: bool = True
     energies: int = 8
     uniform_energies: bool = False
     material: str = "fitted"
@@ -85,6 +87,7 @@ class Settings:
         paper = cls(
             gaussians=50_000, final_gaussians=500_000, steps=20_000, views_per_step=1, densify_every=200,
             energies=15, uniform_energies=True, material="free", channel_tolerance=0.0, material_rate=0.005,
+            calibrate=False,
             coarse_to_fine=False, ray_weights=False, sharpness=0.0, ssim_weight=0.25, tv_weight=3.0, detail_passes=0.0,
         )  # fmt: skip
         return replace(paper, **changes)
@@ -100,6 +103,11 @@ class Preparation:
     reverse: bool | None = None
     bad_pixels: bool = True
     rings: bool = True
+
+    @classmethod
+    def none(cls) -> Preparation:
+        """Estimate and mend nothing."""
+        return cls(0.0, 0.0, 0.0, False, False, False)
 
     def __post_init__(self) -> None:
         for name in ("air_level", "axis_shift_px", "roll_deg"):

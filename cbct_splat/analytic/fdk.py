@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
 from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend
+from cbct_splat.calibration import Calibration
 from cbct_splat.errors import InputError
 from cbct_splat.grid import Grid
 from cbct_splat.physics.curve import relative_attenuation
 from cbct_splat.physics.materials import Material, material
-from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.projectors import FilteredBackprojector, Window
 from cbct_splat.scan import LARGEST_LINE_INTEGRAL, Scan
 
@@ -33,12 +34,13 @@ def named_window(name: str) -> Window:
 
 
 def linearisation(
-    spectrum: Spectrum | None, backend: Backend, medium: Material | None = None
+    calibration: Calibration | None, backend: Backend, medium: Material | None = None
 ) -> Callable[[Array], Array]:
-    """The map from -log T to the line integral at the spectrum's mean energy, for an object made of one medium."""
-    if spectrum is None or len(spectrum.energies_kev) == 1:
+    """The map from -log T to the line integral at the calibration's energy, for an object made of one medium."""
+    if calibration is None or len(calibration.stated.weights) == 1:
         return lambda projections: projections
-    curve = relative_attenuation([medium or material("water")], spectrum.energies_kev, spectrum.mean_kev)[0]
+    spectrum = calibration.spectrum
+    curve = relative_attenuation([medium or material("water")], spectrum.energies_kev, calibration.energy_kev)[0]
     lengths = np.geomspace(1e-5, 2 * LARGEST_LINE_INTEGRAL / curve.min(), 400)
     measured = -logsumexp(-np.outer(lengths, curve), b=spectrum.weights, axis=1)
     # The ratio of the two is smooth in sqrt(-log T), so the nearest of 8192 entries gives it to about 1e-4.
@@ -50,10 +52,26 @@ def linearisation(
     return lambda projections: projections * ratios.take((xp.sqrt(xp.abs(projections)) * scale + 0.5).astype(np.int32))
 
 
-def fdk_volume(
-    scan: Scan, grid: Grid, backend: Backend, window: Window = np.ones_like, medium: Material | None = None
-) -> Array:
-    linearise = linearisation(scan.spectrum, backend, medium)
-    return FilteredBackprojector(scan.geometry, grid, backend, window)(
-        lambda views: linearise(backend.asarray(scan.projections[views]))
+class Filtering:
+    """What FDK does to the rays. It is also a `stream.Source`."""
+
+    parts, extend = 1, True
+    dtype: Any = np.float32
+    smoothing: tuple[float, float] | None = None
+
+    def __init__(
+        self, calibration: Calibration | None, backend: Backend, window: Window, medium: Material | None = None
+    ) -> None:
+        self.linearise, self.window = linearisation(calibration, backend, medium), window
+
+    def rays(self, measured: Array, views: slice) -> list[Array]:
+        return [self.linearise(measured)]
+
+    def block(self, grid: Grid, backproject: Callable[[int, Grid], Array]) -> Array:
+        return backproject(0, grid)
+
+
+def fdk_volume(scan: Scan, grid: Grid, backend: Backend, filtering: Filtering) -> Array:
+    return FilteredBackprojector(scan.geometry, grid, backend, filtering.window)(
+        lambda views: filtering.linearise(backend.asarray(scan.projections[views]))
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from cbct_splat.analytic.fdk import linearisation
 from cbct_splat.arrays import Array, namespace
 from cbct_splat.backends.protocol import Backend
+from cbct_splat.calibration import Calibration
 from cbct_splat.estimates import typical_attenuation
 from cbct_splat.grid import Grid
 from cbct_splat.physics.materials import material
@@ -26,10 +27,10 @@ def bridged(images: Array, trace: Array) -> Array:
 
 
 def inpainted_volume(
-    scan: Scan, grid: Grid, energy_kev: float, backend: Backend, window: Window, normalise: bool
+    scan: Scan, grid: Grid, calibration: Calibration, backend: Backend, window: Window, normalise: bool
 ) -> Array:
     """LI, or with `normalise` NMAR, whose prior comes from the LI volume. The metal is put back from FDK."""
-    xp, linearise = backend.xp, linearisation(scan.spectrum, backend)
+    xp, linearise, energy_kev = backend.xp, linearisation(calibration, backend), calibration.energy_kev
     backproject, projector = (
         FilteredBackprojector(scan.geometry, grid, backend, window),
         VoxelProjector(scan.geometry, grid, backend),

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from cbct_splat.arrays import Array, namespace
 from cbct_splat.backends.protocol import AdamRule, Backend
 from cbct_splat.settings import Settings
@@ -66,13 +68,13 @@ class Schedule:
         self.settled, effort = steps is not None, float(min(max(effort, 0.1), 30))
         self.steps = steps or round(600 * effort**0.5)
         self.least_gain = 0.06 / effort
-        self.losses = [math.inf] * 2
+        self.losses = np.full(2, math.inf)
 
     def report(self, step: int, loss: float) -> None:
         """Take the mean loss of the steps since the last report. It has settled if two reports gained little."""
         if not self.settled and loss > (1 - self.least_gain) * self.losses[-2] and self.is_hot(step):
             self.steps, self.settled = round(step / self.HOT_SHARE), True
-        self.losses.append(loss)
+        self.losses = np.array([self.losses[-1], loss])
 
     def is_hot(self, step: int) -> bool:
         return step < self.HOT_SHARE * self.steps

@@ -8,16 +8,21 @@ FDK of the misfit, each ray counting as far as it can be trusted, with total var
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from cbct_splat.arrays import Array, to_host
+from cbct_splat.arrays import Array, namespace, to_host
 from cbct_splat.backends.protocol import Backend
+from cbct_splat.checkpoint import State
 from cbct_splat.fit.edges import gaussians_share, sharpness, without_ringing
+from cbct_splat.fit.material import FreeMaterial
 from cbct_splat.fit.rays import squared_steps
 from cbct_splat.fit.survey import Survey
 from cbct_splat.gaussians import SAMPLE_BLUR, portion, values_under, voxel_means
+from cbct_splat.geometry import ConeBeam
+from cbct_splat.grid import Grid
 from cbct_splat.orbit import Orbit
 from cbct_splat.projectors import FilteredBackprojector, VoxelProjector, Window
 from cbct_splat.scan import batches
@@ -41,11 +46,57 @@ def dense_share(table: Array, survey: Survey, backend: Backend) -> Array:
     return backend.xp.clip((around / survey.dense_per_mm - 0.7) / 0.6, 0, 1)
 
 
+def ray_variances(
+    measured: Array, slope: Array, metal: Array, noise: float, ceiling: float, edges: float = 1.0
+) -> tuple[Array, Array]:
+    """The variance of the line integrals from photons and in all. `metal` is their part through dense Gaussians."""
+    xp = namespace(measured)
+    photons = noise**2 * xp.exp(xp.minimum(measured, 40)) / slope**2
+    variance = photons + (edges * EDGE_ERROR) ** 2 * squared_steps(metal) + (PATH_ERROR * metal) ** 2
+    return photons, xp.where(measured < ceiling, variance, variance + 1e6)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """`trusted` is the variance up to which a ray counts fully, and `pitch` a pixel's width in voxels."""
+
+    shadow_from: float
+    trusted: float
+    of_fdk: float
+    pitch: float
+    cutoff: float  # in cycles a voxel
+
+    @classmethod
+    def of(
+        cls,
+        predicted: np.ndarray,
+        photons: np.ndarray,
+        variance: np.ndarray,
+        bulk_per_mm: float,
+        across_mm: float,
+        geometry: ConeBeam,
+        grid: Grid,
+    ) -> Noise:
+        """From a sample of the rays."""
+        shadow_from = min(0.1 * bulk_per_mm * across_mm, 0.1, 0.5 * float(predicted.max()))
+        typical = float(np.median(photons[predicted >= shadow_from]))
+        trusted = FULL_TRUST * max(typical, float(np.quantile(variance[predicted >= shadow_from], 0.25)))
+        pitch = float(geometry.pixel_at(grid.centre_mm).mean()) / grid.voxel_mm
+        of_fdk = math.pi * math.sqrt(typical * min(pitch, pitch**-2) / (12 * len(geometry))) / grid.voxel_mm
+        return cls(shadow_from, trusted, of_fdk, pitch, float(np.clip(0.18 * (bulk_per_mm / of_fdk) ** (1 / 3), 0.1, 0.55)))
+
+    def window(self, per_pixel: np.ndarray) -> np.ndarray:
+        """Pass what the grid can hold and the noise allows."""
+        return 1 / (1 + (per_pixel / self.pitch / self.cutoff) ** 8)
+
+
 class DetailPass:
     """`kept` is the share of each Gaussian of `table` that stays one."""
 
-    def __init__(self, survey: Survey, table: Array, kept: Array, beam: Array, backend: Backend) -> None:
-        self.survey, self.beam, self.backend = survey, beam, backend
+    def __init__(
+        self, survey: Survey, table: Array, kept: Array, materials: FreeMaterial, settings: Settings, backend: Backend
+    ) -> None:
+        self.survey, self.materials, self.settings, self.backend = survey, materials, settings, backend
         geometry, grid = survey.scan.geometry, survey.grid
         self.cameras, self.projector = backend.asarray(geometry.cameras()), VoxelProjector(geometry, grid, backend)
         self.dense, self.light = portion(table, kept), portion(table, 1 - kept)[:10]
@@ -56,54 +107,63 @@ class DetailPass:
         self.sample = slice(0, len(geometry), -(-len(geometry) // some))
         integrals, self.sample_photons, variance, predicted = self._linearise(table, self.sample)
         self.sample_misfit = integrals - self._splat(self.light, self.sample)[:, 0]
-        through_bulk = survey.bulk_per_mm * survey.width_voxels * grid.voxel_mm
-        self.sample_shadow = predicted >= min(0.1 * through_bulk, 0.1, 0.5 * float(predicted.max()))
-        typical = float(np.median(to_host(self.sample_photons[self.sample_shadow][::7])))
-        trusted = FULL_TRUST * max(typical, float(np.quantile(to_host(variance[self.sample_shadow][::7]), 0.25)))
-        self.pitch = float(geometry.pixel_at(grid.centre_mm).mean()) / grid.voxel_mm
-        self.noise = math.pi * math.sqrt(typical * self.pitch / (12 * len(geometry))) / grid.voxel_mm  # of FDK
+        some_rays = (to_host(each.ravel()[:: 7 if each.size > 1000 else 1]) for each in (predicted, self.sample_photons, variance))
+        self.noise = Noise.of(*some_rays, survey.bulk_per_mm, survey.width_voxels * grid.voxel_mm, geometry, grid)  # type: ignore[call-arg]
+        self.sample_shadow = predicted >= self.noise.shadow_from
 
         self.integrals, self.trust = (backend.xp.empty(survey.scan.projections.shape, backend.dtype) for _ in range(2))
         for views in batches(geometry, backend.batch_pixels):
             self.integrals[views], _, variance, _ = self._linearise(table, views)
-            self.trust[views] = backend.xp.minimum(trusted / variance, 1)
+            self.trust[views] = backend.xp.minimum(self.noise.trusted / variance, 1)
+
+        self.volume = self.ahead = self.start
+        self.flux = backend.xp.zeros((3, *(length + 1 for length in grid.shape)), backend.dtype)
+        self.step, self.pace, self.least = 0, 1.0, math.inf
+        self.hardened: Array = 0  # the volume that the rays were last made monochromatic with
+
+    def state(self) -> State:
+        return {name: getattr(self, name) for name in ("volume", "ahead", "flux", "step", "pace", "least", "hardened")}
+
+    def restore(self, state: State) -> None:
+        for name, value in state.items():
+            setattr(self, name, self.backend.asarray(value) if isinstance(value, np.ndarray) else value)
+        if not isinstance(self.hardened, int):
+            self._reharden()
 
     def _splat(self, table: Array, views: slice) -> Array:
         return self.backend.project(table, self.cameras[views], self.survey.scan.geometry.detector_shape)
 
     def _linearise(self, table: Array, views: slice) -> tuple[Array, ...]:
         """The line integrals of all but the dense Gaussians, their variance from photons and in all, and the model."""
-        backend, xp = self.backend, self.backend.xp
-        measured, paths = backend.asarray(self.survey.scan.projections[views]), self._splat(table, views)
-        predicted, slopes = backend.attenuate(paths, self.beam)
+        survey, backend = self.survey, self.backend
+        measured, paths = backend.asarray(survey.scan.projections[views]), self._splat(table, views)
+        predicted, slopes = backend.attenuate(paths, self.materials.beam)
         metal = self._splat(self.dense[:10], views)[:, 0]
-        photons = self.survey.noise**2 * xp.exp(xp.minimum(measured, 40)) / slopes[:, 0] ** 2
-        variance = photons + EDGE_ERROR**2 * squared_steps(metal) + (PATH_ERROR * metal) ** 2
-        variance = xp.where(measured < self.survey.ceiling, variance, variance + 1e6)
+        photons, variance = ray_variances(measured, slopes[:, 0], metal, survey.noise, survey.ceiling)
         return paths[:, 0] - metal + (measured - predicted) / slopes[:, 0], photons, variance, predicted
 
-    def _reharden(self, heavy: list[Array]) -> None:
-        """Make the rays monochromatic again, with the light Gaussians' channels after the first given as volumes."""
-        scan, projections = self.survey.scan, [self.projector.of(volume) for volume in heavy]
+    def _reharden(self) -> None:
+        """Make the rays monochromatic again, with the voxels of `hardened` in the place of the light Gaussians."""
+        scan, weights = self.survey.scan, self.materials.voxel_weights(self.hardened + self.metal)
+        projections = [self.projector.of(self.hardened * weight) for weight in weights]
         for views in batches(scan.geometry, self.backend.batch_pixels):
             paths = self._splat(self.dense, views)
             paths[:, 0] += self.integrals[views]
             for channel, project in enumerate(projections, 1):
                 paths[:, channel] += project(views)
-            predicted, slopes = self.backend.attenuate(paths, self.beam)
+            predicted, slopes = self.backend.attenuate(paths, self.materials.beam)
             self.integrals[views] += (
                 REHARDEN_BY * (self.backend.asarray(scan.projections[views]) - predicted) / slopes[:, 0]
             )
 
     def _window(self, views: float) -> Window:
-        """Pass what the grid can hold and the noise allows, and no more of any frequency than `views` can correct."""
-        cutoff = float(np.clip(0.18 * (self.survey.bulk_per_mm / self.noise) ** (1 / 3), 0.1, 0.55))
+        """The noise's window, with no more of any frequency than `views` can correct."""
 
         def window(per_pixel: np.ndarray) -> np.ndarray:
-            per_voxel = per_pixel / self.pitch
+            per_voxel = per_pixel / self.noise.pitch
             response = (np.sinc(np.minimum(per_voxel, 0.6)) * np.sinc(per_pixel)) ** 2
             gain = np.pi * per_voxel * self.survey.width_voxels / views * response
-            return 1 / (1 + (per_voxel / cutoff) ** 8) / np.maximum(gain / LARGEST_GAIN, 1)
+            return self.noise.window(per_pixel) / np.maximum(gain / LARGEST_GAIN, 1)
 
         return window
 
@@ -111,43 +171,41 @@ class DetailPass:
         project = self.projector.of(volume)
         return lambda views: self.trust[views] * (self.integrals[views] - project(views))
 
-    def run(
-        self, settings: Settings, hardening: Callable[[Array], list[Array]], progress: Callable[[float], object]
-    ) -> Array:
-        """The volume of all but the dense Gaussians. `hardening` gives a volume's weights on the later channels."""
-        backend, survey = self.backend, self.survey
+    def run(self) -> Iterator[float]:
+        """Go on to the end. After each step it yields how far it is, and `state` may be taken."""
+        backend, survey, settings, noise = self.backend, self.survey, self.settings, self.noise.of_fdk
         geometry, grid = survey.scan.geometry, survey.grid
         views = Orbit.of(geometry).views_of_a_point()
         subsets = int(np.clip(views / (VIEWS_PER_VOXEL * survey.width_voxels), 1, 8))
         backproject = FilteredBackprojector(geometry, grid, backend, self._window(views / subsets), extend=False)
         passed = min(views / (0.9 * survey.width_voxels), 1) ** 0.5  # with few views, the window holds noise back too
-        strength = max(STRENGTH * settings.smoothing, 1e-6) * self.noise * passed
+        strength = max(STRENGTH * settings.smoothing, 1e-6) * noise * passed
         steps = math.ceil(settings.detail_passes * max(subsets, 2))
-        air = AIR * settings.smoothing * self.noise / (1 + (self.start / self.noise) ** 2)
-        flux = backend.xp.zeros((3, *(length + 1 for length in survey.grid.shape)), backend.dtype)
+        air = AIR * settings.smoothing * noise / (1 + (self.start / noise) ** 2)
 
-        volume = ahead = self.start
-        pace, least = 1.0, math.inf
-        for step in range(steps):
+        for step in range(self.step, steps):
             if len(self.dense) > 10 and settings.detail_passes >= 3 and step == round(REHARDEN_AT * steps):
-                self._reharden([volume * weight for weight in hardening(volume + self.metal)])
-                least = math.inf
-            correction = subsets * backproject(self._misfit(ahead), step % subsets, subsets)
+                self.hardened, self.least = self.volume, math.inf
+                self._reharden()
+            correction = subsets * backproject(self._misfit(self.ahead), step % subsets, subsets)
             size = float((correction * correction).sum())
-            if size > 2 * least:  # on an unusual trajectory FDK can overshoot
-                pace, least = pace / 2, math.inf
-            least = min(least, size)
-            noisy = ahead + self.metal + pace * (correction - air)
-            better = backend.denoise(noisy, flux, pace * strength, EDGE * self.noise, 4) - self.metal
-            volume, change = better, better - volume
-            ahead = volume + min(step / (step + 3), MOMENTUM) * change
-            progress((step + 1) / steps)
-        if subsets > 1 and steps > 3 * subsets:
-            volume -= change / 2  # by now it only swings between the subsets
-        return self._finished(volume)
+            if size > 2 * self.least:  # on an unusual trajectory FDK can overshoot
+                self.pace, self.least = self.pace / 2, math.inf
+            self.least = min(self.least, size)
+            noisy = self.ahead + self.metal + self.pace * (correction - air)
+            better = backend.denoise(noisy, self.flux, self.pace * strength, EDGE * noise, 4) - self.metal
+            change = better - self.volume
+            self.volume, self.ahead, self.step = better, better + min(step / (step + 3), MOMENTUM) * change, step + 1
+            if self.step == steps and subsets > 1 and steps > 3 * subsets:
+                self.volume -= change / 2  # by now it only swings between the subsets
+            yield self.step / steps
 
-    def _finished(self, volume: Array) -> Array:
-        """The volume without ringing, and blended with the light Gaussians as far as they explain the rays better."""
+    def finished(self) -> Array:
+        """The volume of all but the dense Gaussians, without ringing.
+
+        It is blended with the light Gaussians as far as they explain the rays better.
+        """
+        volume = self.volume
         model, trust = self.projector.of(volume)(self.sample), self.trust[self.sample]
         misfit, believed = self.integrals[self.sample] - model, (trust > 0.5) & self.sample_shadow
         sharp = sharpness(misfit, model, self.sample_photons, believed)

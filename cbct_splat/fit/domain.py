@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from cbct_splat.arrays import Array, to_host
+from cbct_splat.arrays import to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.grid import Grid
 from cbct_splat.orbit import Orbit
@@ -16,9 +16,9 @@ HULL_VOXELS = 48  # across the field of view
 OVERHANG = 1.6  # an object that leaves the detector sideways is followed to this multiple of the field of view
 
 
-def matched_to(scan: Scan, grid: Grid) -> Scan:
-    """The scan, binned where its pixels are far finer than the grid can show."""
-    return scan.binned(max(int(0.7 * grid.voxel_mm / scan.geometry.pixel_at(grid.centre_mm).max()), 1))
+def matching_binning(scan: Scan, grid: Grid) -> int:
+    """How far pixels can be binned because they are far finer than the grid can show."""
+    return max(int(0.7 * grid.voxel_mm / scan.geometry.pixel_at(grid.centre_mm).max()), 1)
 
 
 def working_grid(scan: Scan, grid: Grid, noise: float, backend: Backend) -> Grid:
@@ -29,17 +29,6 @@ def working_grid(scan: Scan, grid: Grid, noise: float, backend: Backend) -> Grid
     ends = (_hull_points(scan, noise, backend) - grid.origin_mm)[:, ::-1] / grid.voxel_mm
     ends = np.vstack([ends.round(), np.zeros(3), np.array(grid.shape) - 1]).astype(int)
     return grid.block(ends.min(axis=0), np.ptp(ends, axis=0) + 1)
-
-
-def resampled(volume: Array, source: Grid, target: Grid, backend: Backend) -> Array:
-    """`volume` on another grid that lies within its own."""
-    scale, start = target.voxel_mm / source.voxel_mm, (target.origin_mm - source.origin_mm)[::-1] / source.voxel_mm
-    if scale == 1:
-        return volume[
-            tuple(slice(round(first), round(first) + length) for first, length in zip(start, target.shape, strict=True))
-        ]
-    matrix = backend.xp.asarray([scale] * 3)
-    return backend.ndimage.affine_transform(volume, matrix, start.tolist(), target.shape, order=1, mode="nearest")
 
 
 def _hull_points(scan: Scan, noise: float, backend: Backend) -> np.ndarray:

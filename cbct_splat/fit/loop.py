@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
 
 from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend
+from cbct_splat.checkpoint import State
 from cbct_splat.fit.adam import GaussianAdam, Schedule
 from cbct_splat.fit.densify import densify
 from cbct_splat.fit.initialise import automatic_count
@@ -32,74 +33,92 @@ def _width_bounds(survey: Survey, count: int) -> tuple[float, float]:
     geometry, grid = survey.scan.geometry, survey.grid
     narrowest = NARROWEST_PIXELS * float(geometry.pixel_at(grid.centre_mm).min())
     distance = float(np.linalg.norm(geometry.sources - grid.centre_mm, axis=1).min())
-    spacing = (
-        max((survey.occupied_voxels / min(count, automatic_count(survey, 1))) ** (1 / survey.dimensions), 1.5)
-        * grid.voxel_mm
-    )
-    return narrowest, max(min(WIDEST_OF_DISTANCE * distance, spacing), 4 * narrowest)
+    spacing = (survey.occupied_voxels / min(count, automatic_count(survey, 1))) ** (1 / survey.dimensions)
+    return narrowest, max(min(WIDEST_OF_DISTANCE * distance, max(spacing, 1.5) * grid.voxel_mm), 4 * narrowest)
 
 
-def fit_gaussians(
-    table: Array,
-    materials: FreeMaterial,
-    survey: Survey,
-    settings: Settings,
-    rng: np.random.Generator,
-    backend: Backend,
-    progress: Callable[[float], object],
-) -> tuple[Array, dict[str, np.ndarray]]:
-    """The fitted table, and the `HISTORY` of the fit. The loss is the mean for a pixel since the entry before."""
+class GaussianFit:
+    """`rows` holds the `HISTORY`. Each loss is the mean for a pixel since the row before."""
 
-    def binned_objective(factor: int) -> Objective:
-        rays = Rays.of(survey.scan.binned(factor), survey.noise / factor, survey.ceiling, settings.ray_weights, backend)
-        return Objective(rays, materials.beam, survey.grid, settings, backend)
-
-    first_count, views, polychromatic = table.shape[1], len(survey.scan.geometry), len(table) > 10
-    adam = GaussianAdam(first_count, _width_bounds(survey, first_count), settings, backend)
-    effort = settings.effort if settings.gaussians is None else first_count / automatic_count(survey, 1)
-    schedule = Schedule(settings.steps, effort)
-    batches, coarse = max(views // settings.views_per_step, 1), settings.coarse_to_fine
-    objective = binned_objective(2 if coarse else 1)
-    history, losses, by_channel, start, step = [], [], 0, time.perf_counter(), 0
-    materials.refresh(table)
-
-    while step < schedule.steps:
-        if coarse and not schedule.is_hot(step):
-            objective, coarse = binned_objective(1), False
-            adam.restart()
-        loss, gradient = objective(
-            table, slice(step % batches * views // batches, (step % batches + 1) * views // batches), rng
-        )
-        pace = schedule.pace(step)
-        adam.step(table, gradient, pace)
-        losses.append((loss, math.prod(objective.rays.geometry.detector_shape)))
-        step += 1
-
-        if polychromatic and step > REPORT_EVERY:  # the material waits until the Gaussians are roughly in place
-            by_channel = by_channel + gradient[10:]
-            if step % materials.update_every == 0:
-                materials.update(table, by_channel, settings.material_rate * pace**0.5)
-                by_channel = 0
-        if settings.densify_every and step % settings.densify_every == 0 and step < DENSIFY_UNTIL * schedule.steps:
-            grown = min((step + settings.densify_every) / (DENSIFY_UNTIL * schedule.steps), 1)
-            count, target = (
-                table.shape[1],
-                round(first_count * ((settings.final_gaussians or first_count) / first_count) ** grown),
-            )
-            prune = max(int(PRUNED_SHARE * count), count - target)
-            table, origins = densify(table, adam.strain(table), prune, target - count + prune)
-            adam.follow(origins)
-            materials.follow(origins)
-            by_channel = 0
-        if step % REPORT_EVERY == 0 or step == schedule.steps:
-            mean = float(backend.xp.concatenate([loss / pixels for loss, pixels in losses]).mean())
-            history.append((step, mean, table.shape[1], time.perf_counter() - start))
-            schedule.report(step, mean)
-            losses.clear()
-            if polychromatic and step < TIE_UNTIL * schedule.steps:
-                materials.refresh(table)
-        progress(step / schedule.steps)
-
-    if not polychromatic:
+    def __init__(
+        self, table: Array, materials: FreeMaterial, survey: Survey, settings: Settings, backend: Backend
+    ) -> None:
+        self.table, self.materials, self.survey, self.settings, self.backend = table, materials, survey, settings, backend
+        self.first_count = table.shape[1]
+        self.adam = GaussianAdam(self.first_count, _width_bounds(survey, self.first_count), settings, backend)
+        effort = settings.effort if settings.gaussians is None else self.first_count / automatic_count(survey, 1)
+        self.schedule, self.step, self.coarse = Schedule(settings.steps, effort), 0, settings.coarse_to_fine
+        self.rows = np.zeros((0, len(HISTORY)))
+        self.by_channel: Array = 0
         materials.refresh(table)
-    return table, {name: np.array([entry[k] for entry in history]) for k, name in enumerate(HISTORY)}
+
+    @property
+    def history(self) -> dict[str, np.ndarray]:
+        return {name: column.astype(float if k % 2 else int) for k, (name, column) in enumerate(zip(HISTORY, self.rows.T, strict=True))}
+
+    def _stateful(self) -> dict[str, tuple[object, tuple[str, ...]]]:
+        return {
+            "fit": (self, ("table", "step", "coarse", "rows", "by_channel")),
+            "adam": (self.adam, ("moments", "steps")),
+            "schedule": (self.schedule, ("steps", "settled", "losses")),
+            "material": (self.materials, self.materials.state),
+            "material_adam": (self.materials.adam, ("moments", "steps")),
+        }
+
+    def state(self) -> State:
+        return {f"{key}.{name}": getattr(owner, name) for key, (owner, names) in self._stateful().items() for name in names}
+
+    def restore(self, state: State) -> None:
+        for key, (owner, names) in self._stateful().items() if state else ():
+            for name in names:
+                value = state[f"{key}.{name}"]
+                on_device = isinstance(value, np.ndarray) and name not in ("rows", "losses")
+                setattr(owner, name, self.backend.asarray(value) if on_device else value)
+
+    def run(self, hot_only: bool = False) -> Iterator[float]:
+        """Go on to the end, or while the pace is hot. Now and then it yields how far it is, and `state` may be taken."""
+        schedule, views = self.schedule, len(self.survey.scan.geometry)
+        batches, losses, objective = max(views // self.settings.views_per_step, 1), [], None
+        start = time.perf_counter() - (self.rows[-1, 3] if len(self.rows) else 0)
+        while self.step < schedule.steps and (schedule.is_hot(self.step) or not hot_only):
+            if self.coarse and not schedule.is_hot(self.step):
+                objective, self.coarse = None, False
+                self.adam.restart()
+            objective = objective or self._objective(2 if self.coarse else 1)
+            batch = self.step % batches
+            loss = self._take_step(objective, slice(batch * views // batches, (batch + 1) * views // batches))
+            losses.append((loss, math.prod(objective.rays.geometry.detector_shape)))
+            if self.step % REPORT_EVERY == 0 or self.step == schedule.steps:
+                mean = float(self.backend.xp.concatenate([loss / pixels for loss, pixels in losses]).mean())
+                self.rows = np.vstack([self.rows, (self.step, mean, self.table.shape[1], time.perf_counter() - start)])
+                schedule.report(self.step, mean)
+                losses.clear()
+                if self.step < TIE_UNTIL * schedule.steps if len(self.table) > 10 else self.step == schedule.steps:
+                    self.materials.refresh(self.table)
+                yield self.step / schedule.steps
+
+    def _objective(self, binning: int) -> Objective:
+        survey, settings, backend = self.survey, self.settings, self.backend
+        rays = Rays.of(survey.scan.binned(binning), survey.noise / binning, survey.ceiling, settings.ray_weights, backend)
+        return Objective(rays, self.materials.beam, survey.grid, settings, backend)
+
+    def _take_step(self, objective: Objective, views: slice) -> Array:
+        settings, materials, pace = self.settings, self.materials, self.schedule.pace(self.step)
+        loss, gradient = objective(self.table, views, self.step)
+        self.adam.step(self.table, gradient, pace)
+        self.step += 1
+        if len(self.table) > 10 and self.step > REPORT_EVERY:  # the material waits until the Gaussians are in place
+            self.by_channel = self.by_channel + gradient[10:]
+            if self.step % materials.update_every == 0:
+                materials.update(self.table, self.by_channel, settings.material_rate * pace**0.5)
+                self.by_channel = 0
+        every, until = settings.densify_every, DENSIFY_UNTIL * self.schedule.steps
+        if every and self.step % every == 0 and self.step < until:
+            growth = (settings.final_gaussians or self.first_count) / self.first_count
+            count, target = self.table.shape[1], round(self.first_count * growth ** min((self.step + every) / until, 1))
+            prune = max(int(PRUNED_SHARE * count), count - target)
+            self.table, origins = densify(self.table, self.adam.strain(self.table), prune, target - count + prune)
+            self.adam.follow(origins)
+            materials.follow(origins)
+            self.by_channel = 0
+        return loss

@@ -7,11 +7,13 @@ follows the attenuation around each Gaussian, along a curve with a few knots tha
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from cbct_splat.arrays import Array, to_host
 from cbct_splat.backends.protocol import Backend
+from cbct_splat.calibration import Calibration
 from cbct_splat.fit.adam import Adam
 from cbct_splat.fit.survey import Survey
 from cbct_splat.gaussians import SAMPLE_BLUR, values_under
@@ -34,6 +36,7 @@ class FreeMaterial:
     """
 
     update_every = 1
+    state: tuple[str, ...] = ("hardness",)  # the attributes that change during a fit
 
     def __init__(
         self, curve: MaterialCurve, prior: Tie, lines: Spectrum, tolerance: float, count: int, backend: Backend
@@ -92,6 +95,7 @@ class TiedMaterial(FreeMaterial):
     """
 
     update_every = 5
+    state = ("hardness", "knots", "lowest", "blend")
 
     def __init__(
         self,
@@ -139,10 +143,10 @@ class TiedMaterial(FreeMaterial):
 
 
 def material_rule(
-    named: Sequence[Material], spectrum: Spectrum, count: int, survey: Survey, settings: Settings, backend: Backend
+    named: Sequence[Material], calibration: Calibration, count: int, survey: Survey, settings: Settings, backend: Backend
 ) -> FreeMaterial:
     """The rule that `settings` asks for, on the Bezier curve or on a path through the `named` materials."""
-    energy = spectrum.mean_kev
+    energy, spectrum = calibration.energy_kev, calibration.spectrum
     if named:
         # Where the bulk of the object is far lighter than all that were named, only the metals were: tissue joins them.
         lightest = min(float(each.per_mm(energy)) for each in named)
@@ -152,6 +156,8 @@ def material_rule(
     else:
         curve = MaterialCurve.bezier(energy, extended=settings.material != "free")
     prior = Tie.for_basis(curve) if named else Tie.for_tissue_and_metal(curve)
+    if calibration.blind:  # neither energies nor lengths are known, so the bulk takes the place of water
+        prior = replace(prior, levels_per_mm=prior.levels_per_mm * survey.bulk_per_mm / material("water").per_mm(energy))
     lines = curve.lines(spectrum, settings.energies, settings.uniform_energies)
     if settings.material == "free":
         return FreeMaterial(curve, prior, lines, settings.channel_tolerance, count, backend)

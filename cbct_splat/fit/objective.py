@@ -27,7 +27,7 @@ class Objective:
         self.rule = MisfitRule(KNEE if settings.ray_weights else L1_KNEE, settings.sharpness, rays.ceiling)
         self.peak = float(rays.measured.max())
 
-    def __call__(self, table: Array, views: slice, rng: np.random.Generator) -> tuple[Array, Array]:
+    def __call__(self, table: Array, views: slice, step: int) -> tuple[Array, Array]:
         """The loss of each view, and the gradient of their sum."""
         backend, rays, settings = self.backend, self.rays, self.settings
         paths = backend.project(table, rays.cameras[views], rays.geometry.detector_shape)
@@ -40,7 +40,7 @@ class Objective:
         slopes *= cotangent[:, None]
         gradient = backend.project_adjoint(table, rays.cameras[views], slopes)
         if settings.tv_weight:
-            value, by_table = self._variation(table, rng)
+            value, by_table = self._variation(table, np.random.default_rng([settings.seed, step]))
             weight = settings.tv_weight * predicted[0].size
             loss += weight * value
             gradient[:10] += weight * len(loss) * by_table

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cbct_splat.analytic.fdk import fdk_volume
+from cbct_splat.analytic.fdk import Filtering, fdk_volume
 from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend
+from cbct_splat.calibration import Calibration
 from cbct_splat.errors import InputError
 from cbct_splat.estimates import estimate_ceiling, estimate_noise, typical_attenuation
 from cbct_splat.fit.domain import working_grid
@@ -37,12 +38,17 @@ class Survey:
         return max(sum(length > 1 for length in self.grid.shape), 1)
 
 
-def survey(scan: Scan, grid: Grid, energy_kev: float | None, backend: Backend) -> tuple[Survey, Array]:
-    """The survey, and a smooth FDK on its grid. Without an energy, nothing depends on the unit of length."""
+def survey(scan: Scan, grid: Grid, calibration: Calibration, backend: Backend) -> tuple[Survey, Array]:
+    """The survey, and a smooth FDK on its grid. Its scan has the calibration applied.
+
+    For a blind or monochromatic beam, nothing depends on the unit of length.
+    """
+    scan = calibration.applied_to(scan)
     noise, axis = estimate_noise(scan), np.abs(Orbit.of(scan.geometry).axis[::-1])
+    energy_kev = None if calibration.blind or len(calibration.stated.weights) == 1 else calibration.energy_kev
     grid = working_grid(scan, grid, noise, backend)
     width = BLUR_VOXELS * grid.voxel_mm / float(scan.geometry.pixel_at(grid.centre_mm).min())
-    volume = fdk_volume(scan, grid, backend, lambda frequency: np.exp(-2 * (np.pi * width * frequency) ** 2))
+    volume = fdk_volume(scan, grid, backend, Filtering(calibration, backend, lambda f: np.exp(-2 * (np.pi * width * f) ** 2)))
     volume = backend.ndimage.uniform_filter1d(volume, 3, axis=int(axis.argmax()), mode="nearest") * 0.55 + volume * 0.45
     bulk = typical_attenuation(volume, energy_kev)
     if not bulk:

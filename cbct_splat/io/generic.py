@@ -10,7 +10,7 @@ from typing import Any
 
 from cbct_splat.errors import InputError
 from cbct_splat.grid import Grid
-from cbct_splat.io.images import HDF5, natural_order, refuse_gaps
+from cbct_splat.io.images import file_of, natural_order, refuse_gaps
 from cbct_splat.io.recipe import Recipe
 from cbct_splat.io.tables import read_angles, read_spectrum, read_text, read_vectors
 
@@ -66,7 +66,7 @@ def _checked(path: Path) -> dict[str, Any]:
 
 def _matching(folder: Path, pattern: str, key: str) -> list[Path]:
     path = folder / pattern.replace("\\", "/")
-    if path.is_file() or any(parent.suffix.lower() in HDF5 for parent in path.parents):
+    if path.is_file() or file_of(path) != path:
         return [path]
     pattern = pattern.replace("\\", "/") + "/*.[tTnN][iIpP][fFyY]*" * path.is_dir()
     if not (found := [folder / name for name in glob.glob(pattern, root_dir=folder)]):

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from cbct_splat.errors import InputError, NoImagesError
+from cbct_splat.stored import fetch
 
 TIFF, HDF5 = (".tif", ".tiff"), (".h5", ".hdf5", ".hdf", ".nxs")
 
@@ -66,13 +67,17 @@ class Stack:
 
     def read(self, index: int) -> np.ndarray:
         with _naming(self.name(index)):
-            return self.load(index, self.shape).astype(np.float32)
+            return self.load(index, self.shape).astype(np.float32, copy=False)
+
+
+def file_of(source: Path) -> Path:
+    """The file itself, where `source` names a dataset inside one."""
+    return next((parent for parent in source.parents if parent.suffix.lower() in HDF5 and not parent.is_dir()), source)
 
 
 def _open(source: Path, files: ExitStack) -> tuple[tuple[int, ...], Callable[[Any], np.ndarray]]:
     """A file's shape, and a function that reads one image of it, or with `...` all of it."""
-    inside = next((parent for parent in (source, *source.parents) if parent.suffix.lower() in HDF5), None)
-    if inside:
+    if (inside := file_of(source)).suffix.lower() in HDF5:
         import h5py
 
         file, names = files.enter_context(h5py.File(inside, "r")), list[str]()
@@ -100,7 +105,7 @@ def _open(source: Path, files: ExitStack) -> tuple[tuple[int, ...], Callable[[An
         array = tifffile.memmap(source, mode="r")  # ImageJ lists only the first page of a large stack
     else:
         raise InputError(f"{source} is not a TIFF, .npy or HDF5 file")
-    return array.shape, array.__getitem__
+    return array.shape, lambda index: fetch(array, index)
 
 
 def open_stack(sources: Sequence[Path], files: ExitStack) -> Stack:

@@ -1,18 +1,18 @@
-"""From a recipe's images to line integrals: flats and darks, binning and the logarithm, a view to a thread."""
+"""From a recipe's images to line integrals: flats and darks, binning and the logarithm."""
 
 from __future__ import annotations
 
-import os
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import lru_cache
 
 import numpy as np
 
 from cbct_splat.errors import InputError, positive
 from cbct_splat.io.images import Stack, open_stack
 from cbct_splat.io.recipe import Recipe
-from cbct_splat.prepare.pixels import MOST_BAD, mend
-from cbct_splat.scan import bin_means
+from cbct_splat.prepare.pixels import MOST_BAD, mender
+from cbct_splat.scan import LARGEST_LINE_INTEGRAL, bin_means
 
 DARKEST = 1e-6  # of the open beam: what a pixel that saw nothing is taken to have seen
 
@@ -47,34 +47,29 @@ def _open_beam(recipe: Recipe, stack: Stack, dark: np.ndarray | float, files: Ex
     return brightest
 
 
-def line_integrals(recipe: Recipe, stack: Stack, views: range, binning: int, files: ExitStack) -> np.ndarray:
+def line_integrals(recipe: Recipe, stack: Stack, binning: int, files: ExitStack) -> Callable[[int], np.ndarray]:
+    """A function that reads one view."""
     dark = _mean_image(recipe, "darks", stack, files) if recipe.darks else 0.0
     beam = 1.0 if recipe.line_integrals else _open_beam(recipe, stack, dark, files)
     with np.errstate(invalid="ignore"):
         scale = 1 / np.where(np.asarray(beam) > 0, beam, np.nan).astype(np.float32)
-    out = np.empty((len(views), *bin_means(np.zeros((1, *stack.shape), np.float32), binning).shape[1:]), np.float32)
+    menders = lru_cache(1)(lambda bad: mender(np.frombuffer(bad, bool).reshape(stack.shape)))
 
-    def load(place: int) -> None:
-        image = stack.read(views[place])[None]
+    def read(view: int) -> np.ndarray:
+        image = stack.read(view)[None]
         if not recipe.line_integrals:
-            image = (image - dark) * scale
+            image -= dark
+            image *= scale
         if (bad := ~np.isfinite(image[0])).any():
             if bad.mean() > MOST_BAD:
                 raise InputError(
-                    f"{bad.mean():.0%} of the image {stack.name(views[place])} is NaN, "
+                    f"{bad.mean():.0%} of the image {stack.name(view)} is NaN, "
                     "or no brighter in the flats than in the darks"
                 )
-            mend(image, bad)
-        if recipe.line_integrals and (binning == 1 or np.abs(image).max() > 80):  # Scan refuses such values by name
-            out[place] = bin_means(image, binning)[0]
-        else:
-            out[place] = -np.log(
-                np.maximum(bin_means(np.exp(-image) if recipe.line_integrals else image, binning)[0], DARKEST)
-            )
+            menders(bad.tobytes())(image)
+        if recipe.line_integrals and (binning == 1 or np.abs(image).max() > LARGEST_LINE_INTEGRAL):
+            return bin_means(image, binning)[0]  # Scan refuses such values by name
+        light = bin_means(np.exp(-image) if recipe.line_integrals else image, binning)[0]
+        return -np.log(np.maximum(light, DARKEST))
 
-    pool = ThreadPoolExecutor(min(2 * (os.cpu_count() or 1), 16))
-    try:
-        list(pool.map(load, range(len(views))))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return out
+    return read

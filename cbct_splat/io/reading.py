@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import math
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,13 +16,14 @@ import numpy as np
 
 from cbct_splat.errors import InputError, NoImagesError, counts
 from cbct_splat.io import bruker, generic, nikon, r2_gaussian, waygate
-from cbct_splat.io.images import natural_order, open_stack
+from cbct_splat.io.images import file_of, natural_order, open_stack
 from cbct_splat.io.loading import line_integrals
 from cbct_splat.io.recipe import CIRCLE, TUBE, Recipe, spectrum_from
 from cbct_splat.io.scan_file import read_scan_file
 from cbct_splat.io.tables import read_angles, read_spectrum
-from cbct_splat.memory import installed_bytes, require_memory, working_bytes
-from cbct_splat.scan import Scan
+from cbct_splat.memory import require_memory, spare_bytes
+from cbct_splat.scan import Scan, checked
+from cbct_splat.stored import StoredViews, stamp
 
 # In order of precedence, so that a scan.toml can overrule a vendor's file.
 _READERS: dict[str, Callable[[Path], Recipe]] = {
@@ -32,6 +33,7 @@ _READERS: dict[str, Callable[[Path], Recipe]] = {
     "*.pca": waygate.read_recipe,
     "*.log": bruker.read_recipe,
 }
+HELD_SHARE = 0.12  # of the spare memory: larger projections stay on disk
 OVERRIDES = (*CIRCLE, "angles_deg", "white_level", *TUBE, "spectrum")
 
 
@@ -129,37 +131,20 @@ def notes_of(recipe: Recipe) -> dict[str, str]:
     return notes | {f"assumed ({name})": text for name, text in recipe.assumed.items()}
 
 
-def _fitting_binning(views: int, shape: tuple[int, ...], voxels: int | None, memory_bytes: float) -> int:
-    """The least binning at which the scan and its reconstruction fit."""
-    for binning in itertools.count(1):
-        rows, columns = (max(length // binning, 1) for length in shape)
-        pixels, needed_voxels = views * rows * columns, rows * columns**2
-        if rows * columns == 1 or (
-            needed_voxels < 1000**3
-            and 4 * pixels + working_bytes(pixels, min(voxels or math.inf, needed_voxels)) < memory_bytes
-        ):
-            break
-    return binning
-
-
 def read_scan(
-    path: str | PathLike[str],
-    binning: int | None = None,
-    every: int = 1,
-    *,
-    memory_bytes: float | None = None,
-    **overrides: Any,
+    path: str | PathLike[str], binning: int = 1, every: int = 1, *, memory_gb: float | None = None, **overrides: Any
 ) -> Scan:
     """Read an .npz scan file, a scanner's folder, or one of the files that describe such a folder.
 
-    binning: average this many pixels a side while reading. For a folder, the default is the least at which the
-        reconstruction fits into `memory_bytes`, or into two thirds of this computer's memory.
+    binning: average this many pixels a side while reading.
     every: keep every so many views.
+    memory_gb: projections that are large beside this, or beside the free memory, stay on disk.
     overrides: kvp, anode, filters_mm or spectrum; for a folder also white_level and the arguments of
         `ConeBeam.circular`.
     """
     path = Path(path)
-    counts("binning and every", (1 if binning is None else binning, every), ("binning", "every"))
+    binning, every = counts("binning and every", (binning, every), ("binning", "every"))
+    most = HELD_SHARE * spare_bytes(memory_gb)
     if is_scan_file(path):
         given = checked_overrides(overrides)
         if other := set(given) - {*TUBE, "spectrum"}:
@@ -167,13 +152,15 @@ def read_scan(
                 f"{other.pop()} cannot be changed for an .npz, which holds line integrals and per-view vectors"
             )
         _check_tube(given, given)
-        scan = read_scan_file(path)
-        scan = replace(
-            scan, spectrum=spectrum_from(given) or scan.spectrum, notes={"path": str(path), "format": ".npz scan file"}
-        )
-        return (scan[::every] if every > 1 else scan).binned(binning or 1)
+        scan, notes = read_scan_file(path, most), {"path": str(path), "format": ".npz scan file"}
+        scan = replace(scan, spectrum=spectrum_from(given) or scan.spectrum, notes=notes)
+        scan = (scan[::every] if every > 1 else scan).binned(binning)
+    else:
+        scan = _read_folder(path, overridden_recipe(path, overrides), binning)[::every]
+    return scan.loaded() if 4 * scan.projections.size <= most else scan
 
-    recipe = overridden_recipe(path, overrides)
+
+def _read_folder(path: Path, recipe: Recipe, binning: int) -> Scan:
     if not (sources := recipe.images()):
         raise InputError(f"{path} lists no projections")
     with ExitStack() as files:
@@ -182,26 +169,12 @@ def read_scan(
             raise InputError(
                 f"the image {stack.name(0)} has the shape {stack.shape}, but should have {recipe.detector_shape}"
             )
-        geometry, spectrum, views = (
-            recipe.geometry(stack.count, stack.shape)[::every],
-            spectrum_from(recipe.values),
-            range(0, stack.count, every),
-        )
-        if binning is None:
-            voxels = math.prod(recipe.grid.shape) if recipe.grid else None
-            binning = _fitting_binning(
-                len(views), stack.shape, voxels, min(memory_bytes or math.inf, installed_bytes() * 2 / 3)
-            )
-            if binning > 1:
-                recipe.assumed["binning"] = f"binned {binning} x {binning} to fit into memory: choose with --bin"
-        require_memory(4 * (len(views) / binning**2 + 32) * math.prod(stack.shape), f"reading {path}")
-        for name in set(recipe.assumed) & {"binning", "filters_mm", "spectrum"}:
+        geometry, spectrum = recipe.geometry(stack.count, stack.shape).binned(binning), spectrum_from(recipe.values)
+        require_memory(4 * 32 * math.prod(stack.shape), f"reading {path}")
+        for name in set(recipe.assumed) & {"filters_mm", "spectrum"}:
             logging.getLogger(__name__).warning("Assumed: %s", recipe.assumed[name])
-        projections = line_integrals(recipe, stack, views, binning, files)
-    return Scan(
-        projections,
-        geometry.binned(binning),
-        spectrum,
-        recipe.grid,
-        {"path": str(path), **notes_of(recipe), "binning": str(binning)},
-    )
+        read = line_integrals(recipe, stack, binning, files)
+        weakref.finalize(read, files.pop_all().close)
+    changes = stamp(file_of(each) for each in (*sources, *recipe.flats, *recipe.darks))
+    views = checked(StoredViews(read, np.arange(stack.count), geometry.detector_shape, changes))
+    return Scan(views, geometry, spectrum, recipe.grid, {"path": str(path), **notes_of(recipe), "binning": str(binning)})

@@ -16,7 +16,7 @@ import numpy as np
 from cbct_splat.errors import InputError
 from cbct_splat.gaussians import Gaussians
 from cbct_splat.grid import Grid
-from cbct_splat.io.archives import read_arrays
+from cbct_splat.archives import read_arrays
 from cbct_splat.io.staging import refuse_existing, staged
 from cbct_splat.model import Model
 from cbct_splat.physics.curve import MaterialCurve

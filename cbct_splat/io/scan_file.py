@@ -12,22 +12,24 @@ from cbct_splat.arrays import to_host
 from cbct_splat.errors import InputError
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
-from cbct_splat.io.archives import read_arrays
+from cbct_splat.archives import read_arrays
 from cbct_splat.io.staging import staged
 from cbct_splat.metrics import Simulation
 from cbct_splat.physics.spectrum import Spectrum
-from cbct_splat.scan import Scan
+from cbct_splat.scan import Scan, checked
+from cbct_splat.stored import StoredViews, stamp
 
 _PAIRS = (("energies_kev", "spectrum"), ("volume_shape", "voxel_mm"))
 TRUTH = ("truth", "metal_fraction", "energy_kev")
 
 
-def read_scan_file(path: Path) -> Scan:
-    arrays = read_arrays(path, ("projections", "vectors"), (*_PAIRS[0], *_PAIRS[1], "centre_mm"))
+def read_scan_file(path: Path, most_bytes: float) -> Scan:
+    """Projections of more than `most_bytes` stay on disk."""
+    arrays = read_arrays(path, ("projections", "vectors"), (*_PAIRS[0], *_PAIRS[1], "centre_mm"), most_bytes)
     for first, second in _PAIRS:
         if (first in arrays) != (second in arrays):
             raise InputError(f"{path} needs both {first!r} and {second!r}, or neither")
-    projections = arrays["projections"]
+    projections: Any = arrays["projections"]
     if projections.ndim != 3:
         raise InputError(f"the projections in {path} must be (view, row, column), not of shape {projections.shape}")
     spectrum = Spectrum(arrays["energies_kev"], arrays["spectrum"]) if "spectrum" in arrays else None
@@ -35,6 +37,8 @@ def read_scan_file(path: Path) -> Scan:
     if "voxel_mm" in arrays:
         centre = arrays.get("centre_mm", np.zeros(3))
         grid = Grid(arrays["volume_shape"].tolist(), arrays["voxel_mm"].squeeze().tolist(), centre.tolist())
+    if isinstance(projections, np.memmap) and projections.dtype.kind == "f":
+        projections = checked(StoredViews.of(projections, stamp([path])))
     return Scan(projections, ConeBeam(arrays["vectors"], projections.shape[1:]), spectrum, grid)
 
 
@@ -53,7 +57,7 @@ def write_scan(path: str | PathLike[str], scan: Scan | Simulation, overwrite: bo
     path, arrays = Path(path), dict[str, Any]()
     if not isinstance(scan, Scan):
         arrays, scan = {name: getattr(scan, name) for name in TRUTH}, scan.scan
-    arrays.update(projections=to_host(scan.projections), vectors=scan.geometry.vectors)
+    arrays.update(projections=to_host(scan.loaded().projections), vectors=scan.geometry.vectors)
     if scan.spectrum:
         arrays.update(energies_kev=scan.spectrum.energies_kev, spectrum=scan.spectrum.weights)
     if scan.grid:

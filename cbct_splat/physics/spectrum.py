@@ -75,6 +75,17 @@ class Spectrum:
     def mean_kev(self) -> float:
         return float(self.energies_kev @ self.weights)
 
+    @property
+    def filtration_mm(self) -> float:
+        """About how much aluminium could be taken out of this beam before its soft end would outweigh the rest."""
+        return float((np.log(2 * self.weights.max() / self.weights) / material("Al").per_mm(self.energies_kev)).min())
+
+    def adjusted(self, filter_mm: float = 0.0, tilt: float = 0.0, stretch: float = 1.0) -> Spectrum:
+        """This beam behind more or less aluminium, weighted by energy^`tilt`, at `stretch` times the voltage."""
+        energies = np.clip(self.energies_kev * stretch, *ENERGY_RANGE_KEV)
+        logs = np.log(self.weights) + tilt * np.log(energies) - filter_mm * material("Al").per_mm(self.energies_kev)
+        return Spectrum(energies, np.exp(logs - logs.max()))
+
     def binned(self, count: int, edges_kev: Iterable[float] = ()) -> Spectrum:
         """`count` equally wide bins, split at the absorption edges, as a line at the mean energy of each."""
         edges = np.union1d(np.histogram_bin_edges(self.energies_kev, count), list(edges_kev))

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cbct_splat.arrays import namespace
+from cbct_splat.checkpoint import Checkpoint
 from cbct_splat.estimates import estimate_noise
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.prepare.air import air_levels
-from cbct_splat.prepare.alignment import Alignment, estimate_alignment
-from cbct_splat.prepare.pixels import bad_pixels, mend, ring_pattern
+from cbct_splat.prepare.alignment import estimate_alignment, sharpened_alignment
+from cbct_splat.prepare.pixels import bad_pixels, mender, ring_pattern
 from cbct_splat.scan import Scan
 from cbct_splat.settings import Preparation
+
+
+class Prepared(NamedTuple):
+    scan: Scan
+    binned: Scan
+    found: dict[str, Any]
 
 
 def _repeats_first_view(geometry: ConeBeam) -> bool:
@@ -22,38 +30,55 @@ def _repeats_first_view(geometry: ConeBeam) -> bool:
     return len(geometry) > 2 and bool(moves[1] < 0.05 * moves[0])
 
 
-def prepare(scan: Scan, given: Preparation | None = None) -> tuple[Scan, dict[str, Any]]:
-    """The mended scan, and what was found. Values in `given` are taken in place of estimates."""
+def _less(scan: Scan, offsets: np.ndarray) -> Scan:
+    """`offsets` is one image, or (view, 1, 1)."""
+    own = namespace(scan.projections).asarray(offsets, np.float32)
+    return scan.mapped(lambda images, views: images - (own[views] if own.ndim == 3 else own)) if offsets.any() else scan
+
+
+def _with_even_pixels(scan: Scan, given: Preparation, noise: float, checkpoint: Checkpoint) -> tuple[Scan, dict[str, Any]]:
+    found = checkpoint.restore("pixels")
+    if "bad" not in found:
+        found["bad"] = bad_pixels(scan.projections, noise) if given.bad_pixels else np.zeros((1, 1), bool)
+    if found["bad"].any():
+        mend = mender(found["bad"])
+        scan = scan.mapped(lambda images, _: mend(images.copy()))
+    if "pattern" not in found:
+        found["pattern"] = ring_pattern(scan.projections, noise) if given.rings else np.zeros((1, 1))
+        checkpoint.keep("pixels", lambda: found)
+    return _less(scan, found["pattern"]), {"bad_pixels": int(found["bad"].sum()), "ring_rms": float(found["pattern"].std())}
+
+
+def prepare(
+    scan: Scan,
+    given: Preparation | None = None,
+    binning: int = 1,
+    load: Callable[[Scan, int], Scan] = lambda scan, factor: scan.binned(factor).loaded(),
+    checkpoint: Checkpoint | None = None,
+) -> Prepared:
+    """The mended scan, the same binned and in memory, and what was found. Values in `given` replace estimates.
+
+    `load` bins and reads. A stored scan stays stored, and its air and its alignment are found on the binned one.
+    """
     given, repeated = given or Preparation(), _repeats_first_view(scan.geometry)
     scan = scan[:-1] if repeated else scan
-    xp, noise = namespace(scan.projections), estimate_noise(scan)
+    noise = estimate_noise(scan)
+    scan, pixels = _with_even_pixels(scan, given, noise, checkpoint or Checkpoint())
+    factor, seen = (binning, load(scan, binning)) if scan.is_stored else (1, scan)
 
-    def writable() -> Any:
-        return projections.astype(np.float32) if projections is scan.projections else projections
-
-    projections = scan.projections
-    bad, pattern = (np.zeros(scan.geometry.detector_shape, kind) for kind in (bool, np.float32))
-    if given.bad_pixels:
-        bad = bad_pixels(projections, noise)
-    if bad.any():
-        projections = mend(writable(), bad)
-    if given.rings:
-        pattern = ring_pattern(projections, noise)
-    levels = air_levels(projections, noise) if given.air_level is None else np.full(len(projections), given.air_level)
-    for correction in (pattern, levels[:, None, None]):
-        if correction.any():
-            projections = writable()
-            projections -= xp.asarray(correction, np.float32)
-
-    found: Alignment = estimate_alignment(projections, scan.geometry, given)
-    report = {
-        "repeated_last_view": repeated,
-        "bad_pixels": int(bad.sum()),
-        "ring_rms": float(pattern.std()),
-        "air_level": float(np.median(levels)),
-        "air_drift": float(np.ptp(levels)),
-        **found._asdict(),
-    }
-    if projections is scan.projections and not any(found):
-        return scan, report
-    return replace(scan, projections=projections, geometry=found.applied_to(scan.geometry)), report
+    if given.air_level is None:
+        levels = air_levels(seen.projections, noise / factor)
+    else:
+        levels = np.full(len(scan.geometry), given.air_level)
+    seen = _less(seen, levels[:, None, None])
+    shift = given.axis_shift_px and given.axis_shift_px / factor
+    found = estimate_alignment(seen.projections, seen.geometry, replace(given, axis_shift_px=shift))
+    found = found._replace(axis_shift_px=found.axis_shift_px * factor)
+    if scan.is_stored:
+        scan = _less(scan, levels[:, None, None])
+        found = sharpened_alignment(scan, found) if factor > 1 and shift is None else found
+    geometry = found.applied_to(scan.geometry)
+    seen = replace(seen, geometry=geometry.binned(factor)) if any(found) else seen
+    scan, seen = (replace(scan, geometry=geometry), seen) if scan.is_stored else (seen, seen.binned(binning))
+    air = {"air_level": float(np.median(levels)), "air_drift": float(np.ptp(levels))}
+    return Prepared(scan, seen, {"repeated_last_view": repeated, **pixels, **air, **found._asdict()})

@@ -14,11 +14,13 @@ from scipy.spatial.transform import Rotation
 from cbct_splat.arrays import Array, to_host
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.orbit import Orbit
+from cbct_splat.scan import Scan
 from cbct_splat.settings import Preparation
 
 PAIRS = 6000
 TILT = 0.02  # radians: the spread of the rays about the orbit's plane, where the two of a pair nearly coincide
 LARGEST_SHIFT, LARGEST_ROLL_DEG = 0.3, 5.0  # the shift as a share of the detector's width
+STRIP_VIEWS, STRIP_ROWS = 120, 32
 LEAST_GAIN = 0.05  # the share by which a change must lower the disagreement to be believed
 
 
@@ -146,3 +148,20 @@ def estimate_alignment(projections: Array, geometry: ConeBeam, given: Preparatio
         found.append((cost / (1 - 4 * LEAST_GAIN * reverse), Alignment(shift, roll, reverse)))
     cost, best = min(found)
     return best if cost < 0.5 else stated
+
+
+def sharpened_alignment(scan: Scan, found: Alignment) -> Alignment:
+    """`found` came from binned data. This finds its axis again in a strip of the stored scan, at full resolution."""
+    geometry = found.applied_to(scan.geometry)
+    orbit, shape = Orbit.of(geometry), np.array(geometry.detector_shape)
+    if not orbit.is_planar:
+        return found
+    axis, step = int(orbit.is_sideways), max(len(geometry) // STRIP_VIEWS, 1)
+    middle = float(np.median(geometry.locate(orbit.centre)[axis]))
+    first, size = np.zeros(2, int), shape.copy()
+    size[axis] = min(STRIP_ROWS, shape[axis])
+    first[axis] = np.clip(round(middle - size[axis] / 2), 0, shape[axis] - size[axis])
+    window = (slice(None), *(slice(start, start + length) for start, length in zip(first, size, strict=True)))
+    strip = scan[::step].mapped(lambda images, _: images[window], geometry[::step].window(tuple(first), tuple(size)))
+    more = estimate_alignment(to_host(strip.projections), strip.geometry, Preparation(roll_deg=0.0, reverse=False))
+    return found._replace(axis_shift_px=found.axis_shift_px + more.axis_shift_px)

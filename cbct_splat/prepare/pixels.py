@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 from scipy import ndimage
 from scipy.sparse.linalg import LinearOperator, cg
 
 from cbct_splat.arrays import Array, namespace, to_host
+from cbct_splat.stored import READERS
 
 MOST_BAD = 0.05  # of the pixels: more than this is a feature of the image, such as clipped air
 DOWN = 0.55  # the weight of curvature along the axis, where much of an object also stays put
@@ -23,6 +26,21 @@ def _median_of_three(image: np.ndarray, axis: int, reach: int = 1) -> np.ndarray
     return np.clip(image, np.minimum(before, after), np.maximum(before, after))
 
 
+def _each(views: Array) -> Iterator[np.ndarray]:
+    """One float32 image at a time, on the host."""
+    for start in range(0, len(views), READERS):
+        yield from to_host(views[start : start + READERS]).astype(np.float32, copy=False)
+
+
+def _mean_and_range(views: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    total, low, high = (np.full(views.shape[1:], value, np.float32) for value in (0, np.inf, -np.inf))
+    for view in _each(views):
+        total += view
+        np.minimum(low, view, out=low)
+        np.maximum(high, view, out=high)
+    return total / len(views), low, high
+
+
 def bad_pixels(projections: Array, noise: float) -> np.ndarray:
     """Pixels that are stuck, or that stand alone far from their neighbours in every view, (row, column).
 
@@ -30,8 +48,8 @@ def bad_pixels(projections: Array, noise: float) -> np.ndarray:
     """
     if len(projections) < 8:
         return np.zeros(projections.shape[1:], bool)
-    few = projections[:: max(len(projections) // 12, 1)].astype(np.float32)
-    mean, low, high = (to_host(each) for each in (few.mean(axis=0), few.min(axis=0), few.max(axis=0)))
+    few = projections[:: max(len(projections) // 12, 1)]
+    mean, low, high = _mean_and_range(few)
     axes = [axis for axis in (0, 1) if mean.shape[axis] > 2]
     if not axes:
         return np.zeros(mean.shape, bool)
@@ -42,8 +60,8 @@ def bad_pixels(projections: Array, noise: float) -> np.ndarray:
     alone &= ~ndimage.binary_dilation(stuck)
     if alone.any():  # in every view, and not only on average
         rows, columns = np.nonzero(alone)
-        sides = (to_host(few[:, rows, np.clip(columns + step, 0, mean.shape[1] - 1)]) for step in (-1, 1))
-        excess = to_host(few[:, rows, columns]) - sum(sides) / 2
+        beside = np.clip(columns + np.array([[-1], [0], [1]]), 0, mean.shape[1] - 1)
+        excess = np.array([[-0.5, 1, -0.5] @ view[rows, beside] for view in _each(few)])
         alone[rows, columns] = np.abs(np.median(excess, axis=0)) > np.maximum(
             0.75 * limit[rows, columns], 2 * excess.std(axis=0)
         )
@@ -51,25 +69,30 @@ def bad_pixels(projections: Array, noise: float) -> np.ndarray:
     return bad if bad.mean() <= MOST_BAD else np.zeros_like(bad)
 
 
-def mend(images: Array, bad: np.ndarray) -> Array:
-    """Replace, in place, the `bad` pixels of every image by a mean of the nearest good ones."""
-    xp, (rows, columns) = namespace(images), np.nonzero(bad)
+def mender(bad: np.ndarray) -> Callable[[Array], Array]:
+    """A function that replaces, in place, the `bad` pixels of every image by a mean of the nearest good ones."""
+    rows, columns = np.nonzero(bad)
     nearest = ndimage.distance_transform_edt(bad, return_distances=False, return_indices=True)
-    total, weights = 0, np.zeros(len(rows), np.float32)
-    for down, along in ((-1, 0), (1, 0), (0, -1), (0, 1)):
-        at = np.clip(rows + down, 0, bad.shape[0] - 1), np.clip(columns + along, 0, bad.shape[1] - 1)
-        weight = np.where(bad[at], 1e-3, 1).astype(np.float32)
-        total, weights = total + images[:, nearest[0][at], nearest[1][at]] * xp.asarray(weight), weights + weight
-    images[:, rows, columns] = total / xp.asarray(weights)
-    return images
+    down, along = np.array([[-1, 1, 0, 0], [0, 0, -1, 1]])[..., None]
+    at = np.clip(rows + down, 0, bad.shape[0] - 1), np.clip(columns + along, 0, bad.shape[1] - 1)
+    good, weights = (nearest[0][at], nearest[1][at]), np.where(bad[at], 1e-3, 1)
+    weights /= weights.sum(axis=0)
+
+    def mend(images: Array) -> Array:
+        shares = namespace(images).asarray(weights, np.float32)
+        images[:, rows, columns] = (images[:, good[0], good[1]] * shares).sum(axis=1)
+        return images
+
+    return mend
 
 
 def ring_pattern(projections: Array, noise: float) -> np.ndarray:
     """Each pixel's own offset, (row, column): zeros unless the mean view is rough all over, beyond its noise."""
-    mean = to_host(projections.mean(axis=0, dtype=np.float32))
+    views = projections[:: max(len(projections) // RING_VIEWS, 1)]
+    mean = _mean_and_range(views)[0]
     if len(projections) < 8 or mean.shape[1] < 16:
         return np.zeros_like(mean)
-    expected = noise * np.exp(np.minimum(mean[:, 2:-2], 20) / 2) / len(projections) ** 0.5
+    expected = noise * np.exp(np.minimum(mean[:, 2:-2], 20) / 2) / len(views) ** 0.5
     rough = np.abs(np.diff(mean, 4)) / 70**0.5  # a fourth difference, to which a smooth object adds almost nothing
     air = mean[:, 2:-2] < np.quantile(mean, 0.02) + 0.1
     if air.sum() > 100:  # the thinnest part of the object adds the least of its own
@@ -77,7 +100,7 @@ def ring_pattern(projections: Array, noise: float) -> np.ndarray:
     spread = 1.4826 * float(np.median(rough))
     if 1.4826 * np.median(rough / expected) < 2.5 or spread < 5e-4:
         return np.zeros_like(mean)
-    return _solve_pattern(to_host(projections[:: max(len(projections) // RING_VIEWS, 1)]), spread)
+    return _solve_pattern(views, spread)
 
 
 def _curvature(images: np.ndarray) -> np.ndarray:
@@ -85,17 +108,19 @@ def _curvature(images: np.ndarray) -> np.ndarray:
     return DOWN * down + along
 
 
-def _solve_pattern(views: np.ndarray, spread: float) -> np.ndarray:
+def _solve_pattern(views: Array, spread: float) -> np.ndarray:
     """The white pattern of that `spread` which best explains the curvature that all views share.
 
     The object's edges move from view to view, so each pixel is judged by the views in which it is quiet. It counts
     for less where there are none, and not at all where the curvature is too large for the pattern: there the object
     is round about the axis.
     """
-    usual = np.median(_curvature(views[:: max(len(views) // 15, 1)].astype(np.float32)), axis=0)
+    some = views[:: max(len(views) // 15, 1)][:17]
+    usual = np.fromiter(map(_curvature, _each(some)), (np.float32, views.shape[1:]), len(some))
+    usual = np.median(usual, axis=0, overwrite_input=True)
     shared, quiet = np.zeros_like(usual), np.zeros_like(usual)
-    for view in views:
-        own = _curvature(view.astype(np.float32))
+    for view in _each(views):
+        own = _curvature(view)
         weight = 1 / (ndimage.uniform_filter((own - usual) ** 2, 5) + (0.1 * spread) ** 2)
         shared, quiet = shared + weight * own, quiet + weight
     shared /= quiet

@@ -1,0 +1,83 @@
+"""Finding the spectrum and the scatter from the scan, given the Gaussians' account of which material is where."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cbct_splat.arrays import Array
+from cbct_splat.backends.protocol import Backend
+from cbct_splat.calibrate.evidence import Contents, Evidence
+from cbct_splat.calibrate.search import Search
+from cbct_splat.calibration import Calibration
+from cbct_splat.fit.material import FreeMaterial
+from cbct_splat.fit.survey import Survey
+from cbct_splat.physics.materials import Material
+from cbct_splat.scan import Scan
+
+FEW_VIEWS, MANY_VIEWS = 12, 32  # for the first look, and for the fit
+# How far the hardening of each knot of the tie may be off. Around bone the bulk is tissue; elsewhere, any plastic.
+WITH_BONE, WITHOUT_BONE, BLIND = (0.1, 0.15, 0.2, 0.1, 0.1), (1.0, 0.4, 0.3, 0.1, 0.1), (0.0, 0.5, 0.5, 0.5, 0.5)
+SETTLED = 0.007  # a new calibration that changes the line integrals by less than this is not worth a new start
+
+
+def refined(
+    now: Calibration,
+    scan: Scan,
+    table: Array,
+    survey: Survey,
+    materials: FreeMaterial,
+    named: Sequence[Material],
+    backend: Backend,
+) -> Calibration:
+    """A calibration that explains `scan` better than `now`, which the Gaussians were fitted with, or `now` itself."""
+    if len(scan.geometry) < 4:
+        return now
+    curve, tie = materials.curve, materials.prior
+    contents, level = Contents.of(table, survey, tie, backend), None
+    bulk = int(np.abs(np.log(tie.levels_per_mm / survey.bulk_per_mm)).argmin())
+    if named:
+        spreads = np.array([0.0 if each in named else 0.3 for each in curve.basis])
+        level = float(tie.levels_per_mm[bulk]) if curve.basis[bulk] in named else None
+    else:
+        spreads = np.array(BLIND if now.blind else WITH_BONE if contents.has_bone and bulk == 0 else WITHOUT_BONE)
+
+    def search(views: int) -> Search:
+        evidence = Evidence(scan, survey, contents, curve, tie, now.blind or bool(level), views, backend)
+        return Search(evidence, now, spreads[contents.knots], level)
+
+    if not (now.blind or now.changes_spectrum or now.scatter or search(FEW_VIEWS).promises()):
+        return now
+    full = search(MANY_VIEWS)
+    best, evidence, usual = full.calibration(full.best().unknowns), full.evidence, np.ones(len(contents.knots))
+    (before, _, _), (after, _, primary) = (evidence.linearised(each, usual, 4) for each in (now, best))
+    if now.blind:
+        after *= float(before.sum()) / float(after.sum())
+    if bool(best.scatter) == bool(now.scatter) and float(abs(after - before).sum()) < SETTLED * float(before.sum()):
+        return now
+    if best.scatter:
+        best = replace(best, scatter=replace(best.scatter, air=evidence.air_level(primary)))
+    return best
+
+
+def doubt_voltage(calibration: Calibration) -> str | None:
+    """Warn, and say why, if no usual filter or detector could make the stated tube give the beam that was found."""
+    stated, found = calibration.stated, calibration.spectrum
+    if calibration.blind or not calibration.changes_spectrum:
+        return None
+    kvp = stated.energies_kev[-1]
+    if found.mean_kev > max(0.72 * kvp, 1.1 * stated.mean_kev):
+        doubt = "harder"
+    elif found.mean_kev < min(0.3 * kvp, 0.9 * stated.mean_kev):
+        doubt = "softer"
+    else:
+        return None
+    text = (
+        f"the scan's beam is {doubt} than a tube at {kvp:.0f} kV usually gives: its mean is {found.mean_kev:.0f} keV. "
+        "Check the voltage, as values are unreliable without it"
+    )
+    logging.getLogger(__name__).warning("Doubt: %s", text)
+    return text

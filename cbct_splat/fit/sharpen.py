@@ -1,0 +1,90 @@
+"""What a fit on binned data leaves for the full resolution: the FDK of its misfit, in one pass.
+
+Away from dense parts, rays count as far as the detail pass would trust them, so that no streaks come back. In and
+around dense parts every ray that has photons counts, so that their edges and pores become sharp too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cbct_splat.arrays import Array, to_host
+from cbct_splat.backends.protocol import Backend
+from cbct_splat.estimates import estimate_ceiling, estimate_noise
+from cbct_splat.fit.detail import EDGE, Noise, ray_variances
+from cbct_splat.grid import Grid, resampled
+from cbct_splat.result import Result
+from cbct_splat.scan import Scan
+
+STRENGTH = 0.9  # of the total variation, in units of FDK's noise
+EDGE_ERROR = 4.0  # times the detail pass's: the Gaussians were not fitted to these pixels
+STARVING = 0.2  # the noise of a line integral at which a ray counts half for the dense parts
+LARGEST_MISFIT = 100.0
+
+
+class Sharpening:
+    """A `stream.Source`. `coarse` is the result on a grid that holds the whole object, and `scan` has no scatter."""
+
+    dtype: Any = np.float16
+    extend = False
+
+    def __init__(self, coarse: Result, scan: Scan, grid: Grid, smoothing: float, backend: Backend) -> None:
+        assert coarse.model and scan.spectrum
+        self.backend, self.coarse_grid = backend, coarse.grid
+        self.rays_of = coarse.model.rays(coarse.volume, coarse.grid, scan.geometry, scan.spectrum, backend, 0.02)
+        self.dense, self.rest = self.rays_of.table, self.rays_of.rest
+        self.parts, self.coarsening = 1 + bool(self.dense.shape[1]), coarse.grid.voxel_mm / grid.voxel_mm
+        if self.parts > 1:
+            self.hardening = (self.dense[9:].sum(axis=1) / self.dense[9].sum())[:, None, None]
+            metal = backend.asarray(coarse.volume) - self.rest
+            solid = backend.asarray(metal > 0.5 * backend.asarray(coarse.volume) + 1e-9)
+            self.near_metal = backend.ndimage.uniform_filter(backend.ndimage.maximum_filter(solid, 3), 3)
+            self.near_metal = backend.xp.clip(3 * self.near_metal - 1.5, 0, 1)
+
+        self.noise = estimate_noise(scan)
+        self.ceiling, views = estimate_ceiling(scan, self.noise), len(scan.geometry)
+        samples = []
+        for view in range(0, views, -(-views // 6)):
+            measured = backend.asarray(scan.projections[view : view + 1])
+            predicted, _, photons, variance = self._compared(measured, slice(view, view + 1))
+            samples.append([to_host(each.ravel()[:: each.size // 50_000 | 1]) for each in (predicted, photons, variance)])
+        bulk, across = coarse.info["estimates"]["bulk_per_mm"], float(np.median(coarse.grid.size_mm))
+        self.level = Noise.of(*np.hstack(samples), bulk, across, scan.geometry, grid)
+        self.window = self.level.window
+        self.smoothing: tuple[float, float] | None = (
+            max(STRENGTH * smoothing, 1e-6) * self.level.of_fdk,
+            EDGE * self.level.of_fdk,
+        )
+
+    def _compared(self, measured: Array, views: slice) -> tuple[Array, Array, Array, Array]:
+        """The model's -log T and its slopes, and the variance of the line integrals from photons and in all."""
+        paths, metal = self.rays_of.paths(views)
+        predicted, slopes = self.backend.attenuate(paths, self.rays_of.beam)
+        edges = EDGE_ERROR * self.coarsening
+        return predicted, slopes, *ray_variances(measured, slopes[:, 0], metal, self.noise, self.ceiling, edges)
+
+    def rays(self, measured: Array, views: slice) -> list[Array]:
+        xp = self.backend.xp
+        predicted, slopes, photons, variance = self._compared(measured, views)
+        misfit = measured - predicted
+        images = [misfit / slopes[:, 0] * xp.minimum(self.level.trusted / variance, 1)]
+        if self.parts > 1:
+            weights = (measured < self.ceiling) / (1 + photons / STARVING**2)
+            images.append(misfit / (slopes * self.hardening).sum(axis=1) * weights)
+        return [xp.clip(each, -LARGEST_MISFIT, LARGEST_MISFIT) for each in images]
+
+    def block(self, grid: Grid, backproject: Callable[[int, Grid], Array]) -> Array:
+        volume = backproject(0, grid)
+        if self.parts > 1:
+            near = resampled(self.near_metal, self.coarse_grid, grid)
+            reached = [np.flatnonzero(to_host((near > 0).any(axis=axes))) for axes in ((1, 2), (0, 2), (0, 1))]
+            if len(reached[0]):
+                box = tuple(slice(int(each[0]), int(each[-1]) + 1) for each in reached)
+                volume[box] += near[box] * (backproject(1, grid.part(*box)) - volume[box])
+            del near
+            volume += self.backend.voxelise(self.dense[:10], grid, 1 / 12)[0]
+        volume += resampled(self.rest, self.coarse_grid, grid)
+        return volume

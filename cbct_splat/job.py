@@ -1,0 +1,169 @@
+"""One reconstruction from end to end: plan, prepare, fit, and stream what does not fit in memory."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import shutil
+import tempfile
+import time
+import weakref
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, astuple, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from cbct_splat import __version__
+from cbct_splat.analytic.fdk import Filtering, fdk_volume, named_window
+from cbct_splat.analytic.inpainting import inpainted_volume
+from cbct_splat.arrays import to_host
+from cbct_splat.backends.protocol import Backend
+from cbct_splat.calibrate import doubt_voltage
+from cbct_splat.calibration import Calibration
+from cbct_splat.checkpoint import Checkpoint
+from cbct_splat.fit.sharpen import Sharpening
+from cbct_splat.grid import Grid
+from cbct_splat.physics.materials import Material
+from cbct_splat.plan import Plan, plan
+from cbct_splat.prepare import prepare
+from cbct_splat.result import Result
+from cbct_splat.scan import Scan, batches
+from cbct_splat.settings import Preparation, Settings
+from cbct_splat.splat import Splat
+from cbct_splat.stored import DiskArray, StoredViews
+from cbct_splat.stream import Source, Stream, binned_in_memory
+
+BAR = "Reconstructing {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
+HELD_SHARE = 0.1  # of the spare memory: a streamed volume up to this size is read back in the end
+
+
+@dataclass(frozen=True)
+class Job:
+    """The checked arguments of `reconstruct`. `beam` is where calibration starts, or with no `calibrate` the end."""
+
+    scan: Scan
+    grid: Grid
+    method: str
+    settings: Settings
+    named: Sequence[Material]
+    energy_kev: float | None
+    window: str
+    preparation: Preparation
+    beam: Calibration | None
+    calibrate: bool
+    backend: Backend
+
+    def run(self, memory_gb: float | None, folder: Path | None, progress: bool | None) -> Result:
+        start, key = time.perf_counter(), self._key() if folder else "job"
+        earlier = [int(each.suffix[1:]) for each in folder.glob(f"{key}.*[0-9]")] if folder else []
+        how = plan(self.scan, self.grid, self.method, self.settings, memory_gb, self.backend, earlier)
+        with ExitStack() as stack:
+            own = Path(tempfile.mkdtemp(prefix="cbct-splat-")) if how.streamed and not folder else None
+            if own:
+                stack.callback(shutil.rmtree, own, ignore_errors=True)  # on POSIX a mapped volume outlives its name
+            parent = folder or own
+            checkpoint = Checkpoint(parent and parent / f"{key}.{how.coarsening}")
+            shown = progress if self.method == "splat" or how.streamed else False
+            bar = tqdm(total=1.0, bar_format=BAR, disable=None if shown is None else not shown, mininterval=0.5)
+            stack.enter_context(bar)
+            result = self._result(how, checkpoint, lambda done: bar.update(max(done - bar.n, 0)))
+        if checkpoint.folder and not isinstance(result.volume, np.memmap):
+            checkpoint.finish()
+        elif own:
+            weakref.finalize(result.volume, shutil.rmtree, own, ignore_errors=True)
+        seconds = time.perf_counter() - start
+        result.info.update(method=self.method, backend=self.backend.name, seconds=seconds, version=__version__)
+        return result
+
+    def _key(self) -> str:
+        """The same for two jobs only if they have the same result."""
+        scan, beam, data = self.scan, self.beam, 0
+        for views in () if scan.is_stored else batches(scan.geometry):
+            data = zlib.crc32(np.ascontiguousarray(to_host(scan.projections[views])).data, data)
+        parts = [__version__, self.grid, self.method, self.settings, self.named, self.window, self.preparation]
+        parts += [self.calibrate, self.backend.name, scan.projections.shape, scan.geometry.vectors.tobytes()]
+        parts += [(scan.projections.stamp, scan.projections[0].tobytes()) if scan.is_stored else data]
+        if beam:
+            parts += [beam.spectrum.weights.tobytes(), beam.energy_kev, astuple(beam.scatter), beam.blind]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+    def _result(self, how: Plan, checkpoint: Checkpoint, progress: Callable[[float], object]) -> Result:
+        backend, scan = self.backend, self.scan
+        if how.streamed:
+            pixels, voxels = scan.projections.size / how.matching**2, math.prod(self.grid.shape)
+            checkpoint.require_space(4 * (voxels + max(pixels, voxels) + pixels / how.coarsening**2))
+        if not how.streamed and (how.binning == 1 or (not scan.is_stored and how.holds(scan.projections.size))):
+            scan = scan.with_projections(backend.resident(scan.projections))
+        elif not scan.is_stored:  # so that no step copies it whole
+            scan = scan.with_projections(StoredViews.of(scan.projections, ""))
+        scan, binned, found = prepare(
+            scan, self.preparation, how.binning, lambda each, by: binned_in_memory(each, by, checkpoint), checkpoint
+        )
+        binned = binned.with_projections(backend.resident(binned.projections))
+        fine = scan.binned(how.matching) if how.streamed else None
+        del scan
+
+        share = 1.0 if not fine else 0.3 if self.method == "splat" else 0.0
+        result = self._in_memory(binned, how, checkpoint, lambda done: progress(share * done))
+        del binned
+        if fine:
+            result = self._streamed(result, fine, how, checkpoint, lambda done: progress(share + (1 - share) * done))
+        elif self.energy_kev is not None:
+            result = result.at_energy(self.energy_kev)
+        result.info.update(preparation=found, scan=self.scan.notes)
+        if result.calibration:
+            doubt = doubt_voltage(result.calibration)
+            result.info["calibration"] = result.calibration.summary() | ({"doubt": doubt} if doubt else {})
+        return result
+
+    def _filtering(self) -> Filtering:
+        medium = min(self.named, key=lambda each: each.density_g_cm3, default=None)
+        return Filtering(self.beam, self.backend, named_window(self.window), medium)
+
+    def _in_memory(self, scan: Scan, how: Plan, checkpoint: Checkpoint, progress: Callable[[float], object]) -> Result:
+        """The result, or if the job is streamed, what the stream starts from."""
+        beam, backend, grid = self.beam, self.backend, self.grid
+        if self.method == "splat" and beam:
+            method = Splat(scan, grid.coarsened(how.coarsening), self.named, self.settings, backend, checkpoint, progress)
+            result = method.run(beam, self.calibrate, whole_object=how.streamed)
+            result.info.update(settings=asdict(self.settings), materials=[each.name for each in self.named])
+            return result
+        if how.streamed:
+            volume = np.zeros((0, 0, 0))
+        elif self.method != "fdk" and beam:
+            volume = inpainted_volume(beam.applied_to(scan), grid, beam, backend, named_window(self.window), self.method == "nmar")
+        else:
+            volume = fdk_volume(beam.applied_to(scan) if beam else scan, grid, backend, self._filtering())
+        energy, spectrum = (beam.energy_kev, beam.stated) if beam and not beam.blind else (None, None)
+        volume = to_host(volume).astype(np.float32, copy=False)
+        return Result(volume, grid, energy, spectrum, info={"window": self.window}, calibration=beam)
+
+    def _streamed(
+        self, coarse: Result, scan: Scan, how: Plan, checkpoint: Checkpoint, progress: Callable[[float], object]
+    ) -> Result:
+        scan = coarse.calibration.applied_to(scan) if coarse.calibration else scan
+        source: Source = (
+            Sharpening(coarse, scan, self.grid, self.settings.smoothing, self.backend) if coarse.model else self._filtering()
+        )
+        spare = how.spare_bytes - 4 * 6 * coarse.volume.size  # the coarse volume, its channels and the metal's mask
+        path = Stream(scan, self.grid, source, spare, self.backend, checkpoint, progress).run()
+        del source
+        held = 4 * math.prod(self.grid.shape) < HELD_SHARE * how.spare_bytes
+
+        def opened(path: Path) -> np.ndarray:
+            return np.load(path, mmap_mode=None if held else "r")
+
+        kept = (coarse.volume, coarse.grid) if coarse.model else None
+        result = replace(coarse, volume=opened(path), grid=self.grid, coarse=kept)
+        result.info.update({"fit_binning": how.coarsening} if coarse.model else {})
+        if self.energy_kev is None:
+            return result
+        converted, start = DiskArray(path.with_name("converted.npy"), self.grid.shape), 0
+        for slab in result.slabs():
+            converted.write(slab.attenuation(self.energy_kev), slice(start, start := start + len(slab.volume)))
+        fitted = result.volume if result.model else None
+        return replace(result, volume=opened(converted.path), energy_kev=float(self.energy_kev), fitted_volume=fitted)

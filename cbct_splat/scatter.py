@@ -1,0 +1,90 @@
+"""Light that reaches a pixel by another way than its ray."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from cbct_splat.arrays import Array, namespace
+from cbct_splat.errors import InputError, positive
+from cbct_splat.geometry import ConeBeam
+
+CELLS = 32  # along the detector's longer side: scatter is smooth
+LEAST_PRIMARY = 0.02  # of a pixel's signal: where scatter would leave less, the ray says no more than this
+
+
+class _Blur:
+    """A wide Gaussian blur of images, by way of coarse cells. Beyond the detector its edge goes on, or else nothing."""
+
+    def __init__(self, like: Array, geometry: ConeBeam, width_mm: float, edge_goes_on: bool) -> None:
+        xp, pitches = namespace(like), np.linalg.norm([geometry.row_steps[0], geometry.column_steps[0]], axis=1)
+        cell, self.means, self.spreads = -(-max(geometry.detector_shape) // CELLS), [], []
+        for length, pitch in zip(geometry.detector_shape, pitches, strict=True):
+            members = np.arange(length) // cell == np.arange(-(-length // cell))[:, None]
+            borders = np.r_[0.0, members.sum(axis=1).cumsum()] - 0.5
+            if edge_goes_on or length <= cell:
+                borders[[0, -1]] = -np.inf, np.inf
+            spread = np.diff(ndtr((borders - np.arange(length)[:, None]) / max(width_mm / pitch, cell / 2)))
+            self.means.append(xp.asarray(members / members.sum(axis=1, keepdims=True), like.dtype))
+            self.spreads.append(xp.asarray(spread * (spread > 1e-12), like.dtype))
+
+    def __call__(self, images: Array) -> Array:
+        return self.spreads[0] @ (self.means[0] @ images @ self.means[1].T) @ self.spreads[1].T
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Two kinds, each spread as a Gaussian of its own width on the detector.
+
+    `glare` is the share of all light that the detector, the housing and the tube's halo spread about. In the object,
+    a ray of transmission T scatters `strength` x T x -log T of the open beam. Either also falls on the air that the
+    scan was normalised by, which therefore reads `air` too much in -log T.
+    """
+
+    glare: float = 0.0
+    glare_width_mm: float = 1.0
+    strength: float = 0.0
+    width_mm: float = 1.0
+    air: float = 0.0
+
+    def __post_init__(self) -> None:
+        positive("the scatter's widths", min(self.width_mm, self.glare_width_mm))
+        if not (0 <= self.glare <= 0.4 and 0 <= self.strength <= 1 and abs(self.air) < 1):
+            raise InputError(f"{self} is out of range: glare is up to 0.4, strength up to 1, and air within 1 of zero")
+
+    def __bool__(self) -> bool:
+        return bool(self.glare or self.strength)
+
+    def _sent(self, primary: Array) -> Array:
+        xp = namespace(primary)
+        return -self.strength * primary * xp.log(xp.clip(primary, 1e-30, 1))
+
+    def added(self, projections: Array, geometry: ConeBeam) -> Array:
+        """What the detector records, given -log T of the rays alone."""
+        if not self:
+            return projections
+        xp = namespace(projections)
+        light = xp.exp(-projections)
+        light += _Blur(light, geometry, self.width_mm, False)(self._sent(light))
+        light += self.glare * (_Blur(light, geometry, self.glare_width_mm, True)(light) - light)
+        return self.air - xp.log(light + 1e-34)
+
+    def removed(self, projections: Array, geometry: ConeBeam) -> Array:
+        """The inverse of `added`, by a few fixed-point steps."""
+        if not self:
+            return projections
+        xp = namespace(projections)
+        recorded = light = xp.exp(self.air - projections)
+        least = LEAST_PRIMARY * recorded
+        if self.glare:
+            blur = _Blur(light, geometry, self.glare_width_mm, True)
+            for _ in range(2 if self.glare < 0.1 else 5):
+                light = (recorded - self.glare * blur(light)) / (1 - self.glare)
+        primary = light = xp.maximum(light, least)
+        if self.strength:
+            blur = _Blur(light, geometry, self.width_mm, False)
+            for pace in (0.7, 0.9, 1.0) if self.strength < 0.1 else (0.5, 0.6, 0.7, 0.7, 0.8, 1.0):
+                primary = xp.maximum(primary + pace * (light - blur(self._sent(primary)) - primary), least)
+        return -xp.log(primary)

@@ -1,0 +1,127 @@
+"""Arrays that stay on disk: projections that are read a view at a time, and volumes that are written by blocks."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cbct_splat.arrays import to_host
+
+READERS = min(os.cpu_count() or 1, 8)  # threads, each with one view in hand
+
+
+def fetch(array: Any, index: Any) -> np.ndarray:
+    """A float32 copy of a part of an array. A read-only memory map gives back the pages that this touched."""
+    part = np.array(to_host(array[index]), np.float32)
+    if isinstance(array, np.memmap) and array.mode == "r" and isinstance(array.base, mmap.mmap) and os.name == "posix":
+        array.base.madvise(mmap.MADV_DONTNEED)
+    return part
+
+
+def stamp(paths: Iterable[Any]) -> str:
+    """Changes when one of these files does."""
+    return str([(each.stat().st_size, each.stat().st_mtime_ns) for each in map(Path, filter(None, paths)) if each.exists()])
+
+
+@dataclass(frozen=True, eq=False)
+class StoredViews:
+    """Projections that are not in memory. A number indexes one image, a slice some views, and `np.asarray` reads them.
+
+    `stamp` changes when the files do.
+    """
+
+    read: Callable[[int], np.ndarray]
+    views: np.ndarray
+    image_shape: tuple[int, ...]
+    stamp: str
+    dtype = np.dtype(np.float32)
+    ndim = 3
+
+    @classmethod
+    def of(cls, array: np.ndarray, stamp: str) -> StoredViews:
+        return cls(lambda view: fetch(array, view), np.arange(len(array)), array.shape[1:], stamp)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.views), *self.image_shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return len(self.views)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple):
+            raise TypeError("these projections are on disk: choose views first, and read them with np.asarray")
+        chosen = self.views[index]
+        return replace(self, views=chosen) if chosen.ndim else self.read(int(chosen))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        out = np.empty(self.shape, dtype or self.dtype)
+
+        def load(place: int) -> None:
+            out[place] = self[place]
+
+        pool = ThreadPoolExecutor(READERS)
+        try:
+            list(pool.map(load, range(len(out))))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return out
+
+    def mapped(self, change: Callable[[np.ndarray, slice], np.ndarray], image_shape: tuple[int, ...]) -> StoredViews:
+        """The views after `change`, which takes a run of images and their place among these."""
+
+        def read(place: int) -> np.ndarray:
+            return change(self[place][None], slice(place, place + 1))[0]
+
+        return StoredViews(read, np.arange(len(self)), image_shape, self.stamp)
+
+
+class DiskArray:
+    """A 3D .npy file, read and written by runs of planes and of their rows.
+
+    It uses no memory map, whose pages would count as memory and which turns a full disk into a crash.
+    """
+
+    def __init__(self, path: Path, shape: tuple[int, ...], dtype: Any = np.float32) -> None:
+        self.path, self.shape, self.dtype = path, shape, np.dtype(dtype)
+        path.touch()
+        with path.open("r+b") as file:
+            header = {"descr": self.dtype.str, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            self.offset = file.tell()
+
+    def _places(self, planes: slice, rows: slice) -> list[int]:
+        first, row_bytes = rows.indices(self.shape[1])[0], self.shape[2] * self.dtype.itemsize
+        return [self.offset + (plane * self.shape[1] + first) * row_bytes for plane in range(self.shape[0])[planes]]
+
+    def read(self, planes: slice, rows: slice = slice(None)) -> np.ndarray:
+        places = self._places(planes, rows)
+        out = np.empty((len(places), len(range(self.shape[1])[rows]), self.shape[2]), self.dtype)
+        with self.path.open("rb") as file:
+            for place, plane in zip(places, out, strict=True):
+                file.seek(place)
+                if file.readinto(plane) < plane.nbytes:
+                    raise OSError(f"{self.path} is cut short: delete its folder to start afresh")
+        return out
+
+    def write(self, values: np.ndarray, planes: slice, rows: slice = slice(None)) -> None:
+        with self.path.open("r+b") as file:
+            for place, plane in zip(self._places(planes, rows), values, strict=True):
+                file.seek(place)
+                file.write(np.ascontiguousarray(plane, self.dtype).data)
+
+    def sync(self) -> None:
+        with self.path.open("r+b") as file:
+            os.fsync(file.fileno())

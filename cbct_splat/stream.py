@@ -1,0 +1,159 @@
+"""The last pass at full resolution, for scans and volumes that need not fit in memory.
+
+Three sweeps go through files, and each can stop and go on. The first reads every view once and stores the rays to
+back-project. The second back-projects them block by block, from the rows that a block needs. The third denoises
+blocks with a margin. No voxel's value depends on where the blocks end.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from cbct_splat.arrays import Array, to_host
+from cbct_splat.backends.protocol import Backend
+from cbct_splat.checkpoint import Checkpoint, State
+from cbct_splat.grid import Grid
+from cbct_splat.orbit import Orbit
+from cbct_splat.projectors import FilteredBackprojector, Window
+from cbct_splat.scan import Scan
+from cbct_splat.stored import DiskArray
+
+DENOISING_STEPS = 12  # each reaches one voxel further
+RAY_COPIES, BAND_COPIES, BLOCK_COPIES = 24, 12, 8  # float32 arrays alive at once: of views, of their rows, of a block
+LANES = 16  # the CPU back-projects this many slices at once
+MOST_VOXELS, MOST_UPDATES = 2**27, 3e10  # in a block, which bounds the work that a stop can lose
+
+
+class Source(Protocol):
+    """What is streamed: one or more images of each view, and how their back-projections make a volume."""
+
+    parts: int
+    dtype: Any  # of the stored images
+    window: Window
+    extend: bool
+    smoothing: tuple[float, float] | None  # the strength and the edge of `Backend.denoise`
+
+    def rays(self, measured: Array, views: slice) -> Sequence[Array]: ...
+
+    def block(self, grid: Grid, backproject: Callable[[int, Grid], Array]) -> Array:
+        """The volume on `grid`. `backproject` takes the number of a part and any grid."""
+
+
+def sweep_views(
+    count: int, step: int, name: str, files: Sequence[DiskArray], checkpoint: Checkpoint
+) -> Iterator[slice]:
+    """Runs of views from where the sweep `name` stopped. Each must be in `files` before the next is asked for."""
+    for start in range(checkpoint.restore(name).get("done", 0), count, step):
+        yield slice(start, stop := min(start + step, count))
+        checkpoint.keep(name, _synced(files, {"done": stop}), stop == count)
+
+
+def _synced(files: Sequence[DiskArray], state: State) -> Callable[[], State]:
+    def ask() -> State:
+        for file in files:
+            file.sync()
+        return state
+
+    return ask
+
+
+def binned_in_memory(scan: Scan, factor: int, checkpoint: Checkpoint) -> Scan:
+    """A stored scan, binned and read. With a checkpoint's folder, a later run does not read those views again."""
+    scan = scan.binned(factor)
+    if not checkpoint.folder:
+        return scan.loaded()
+    file = checkpoint.array("binned", scan.projections.shape)
+    for views in sweep_views(len(scan.geometry), 16, "binning", [file], checkpoint):
+        file.write(to_host(scan.projections[views]), views)
+    return scan.with_projections(file.read(slice(None)))
+
+
+@dataclass(frozen=True)
+class Stream:
+    scan: Scan
+    grid: Grid
+    source: Source
+    spare_bytes: float
+    backend: Backend
+    checkpoint: Checkpoint
+    progress: Callable[[float], object]
+
+    def run(self) -> Path:
+        """The .npy file of the volume, in the checkpoint's folder."""
+        checkpoint, source = self.checkpoint, self.source
+        shape = len(self.scan.geometry), *Orbit.of(self.scan.geometry).upright().geometry.detector_shape
+        rays = [checkpoint.array(f"rays{part}", shape, source.dtype) for part in range(source.parts)]
+        self._store_rays(rays)
+        volume = checkpoint.array("backprojected", self.grid.shape)
+        self._backproject(rays, volume)
+        spent = rays
+        if source.smoothing:
+            _delete(spent)
+            spent, volume = [volume], checkpoint.array("denoised", self.grid.shape)
+            self._denoise(spent[0], volume, *source.smoothing)
+        _delete(spent)
+        return volume.path
+
+    def _store_rays(self, files: Sequence[DiskArray]) -> None:
+        geometry, sideways = self.scan.geometry, Orbit.of(self.scan.geometry).is_sideways
+        pixels = min(self.spare_bytes / (4 * RAY_COPIES), max(self.backend.batch_pixels, 2**22))
+        step = max(int(pixels / math.prod(geometry.detector_shape)), 1)
+        for views in sweep_views(len(geometry), step, "rays", files, self.checkpoint):
+            images = self.source.rays(self.backend.asarray(self.scan.projections[views]), views)
+            for file, part in zip(files, images, strict=True):
+                file.write(to_host((part.transpose(0, 2, 1) if sideways else part).astype(file.dtype)), views)
+            self.progress(0.4 * views.stop / len(geometry))
+
+    def _blocks(self, name: str, file: DiskArray, voxels: float, margin: int) -> Iterator[tuple[slice, slice, float]]:
+        """Runs of slices and of their rows, of about `voxels` with `margin`, from where the sweep `name` stopped."""
+        depth, height, width = self.grid.shape
+        saved = self.checkpoint.restore(name)
+        z, y, thickness = (saved.get(key, 0) for key in ("z", "y", "thickness"))
+        while z < depth:
+            if not y:
+                slices = max(voxels / (height * width), math.sqrt(voxels / width) * bool(margin)) - 2 * margin
+                thickness = min(max(int(slices) // LANES, 1) * LANES, depth - z)
+            rows = max(int(voxels / (min(thickness + 2 * margin, depth) * width)), 2 * margin + 4)
+            stop = height if rows >= height else min(y + rows - 2 * margin, height)
+            yield slice(z, z + thickness), slice(y, stop), (z + thickness * stop / height) / depth
+            z, y = (z, stop) if stop < height else (z + thickness, 0)
+            self.checkpoint.keep(name, _synced([file], {"z": z, "y": y, "thickness": thickness}), z == depth)
+
+    def _backproject(self, rays: Sequence[DiskArray], volume: DiskArray) -> None:
+        geometry, backend = self.scan.geometry, self.backend
+        whole = FilteredBackprojector(geometry, self.grid, backend, self.source.window, self.source.extend)
+
+        def backproject(part: int, grid: Grid) -> Array:
+            return whole.block(grid, lambda views, rows: backend.asarray(rays[part].read(views, rows)), band_pixels)
+
+        band_pixels = 0.3 * self.spare_bytes / (4 * BAND_COPIES)
+        updates = MOST_UPDATES * (100 if backend.name == "cuda" else 1)
+        voxels = min(0.7 * self.spare_bytes / (4 * BLOCK_COPIES), MOST_VOXELS, updates / len(geometry))
+        for slices, rows, done in self._blocks("backprojection", volume, voxels, 0):
+            grid = self.grid.part(slices, rows)
+            volume.write(to_host(self.source.block(grid, backproject)), slices, rows)
+            self.progress(0.4 + 0.5 * done)
+
+    def _denoise(self, noisy: DiskArray, volume: DiskArray, strength: float, edge: float) -> None:
+        backend, margin = self.backend, DENOISING_STEPS + 1
+        voxels = min(self.spare_bytes / (4 * BLOCK_COPIES), MOST_VOXELS)
+        for *inner, done in self._blocks("denoising", volume, voxels, margin):
+            outer = [slice(max(each.start - margin, 0), each.stop + margin) for each in inner]
+            block = backend.asarray(noisy.read(*outer))
+            flux = backend.xp.zeros((3, *(length + 1 for length in block.shape)), backend.dtype)
+            block = backend.denoise(block, flux, strength, edge, DENOISING_STEPS)
+            crop = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
+            volume.write(to_host(block[crop]), *inner)
+            del block, flux
+            self.progress(0.9 + 0.1 * done)
+
+
+def _delete(files: Sequence[DiskArray]) -> None:
+    for file in files:
+        file.path.unlink()
