@@ -26,6 +26,7 @@ _HOMES = {
     "fdk": "reconstruction",
     "get_backend": "backends",
     "load": "io.result_folder",
+    "read_calibration": "io.calibration_file",
     "read_scan": "io.reading",
     "reconstruct": "reconstruction",
     "score": "metrics",
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from cbct_splat.gaussians import Gaussians as Gaussians
     from cbct_splat.geometry import ConeBeam as ConeBeam
     from cbct_splat.grid import Grid as Grid
+    from cbct_splat.io.calibration_file import read_calibration as read_calibration
     from cbct_splat.io.reading import read_scan as read_scan
     from cbct_splat.io.result_folder import load as load
     from cbct_splat.io.scan_file import write_scan as write_scan

@@ -21,7 +21,9 @@ from cbct_splat.memory import require_memory
 _DAMAGE = zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, OSError, SyntaxError, tokenize.TokenError
 
 
-def read_arrays(path: Path, required: Sequence[str] = (), optional: Sequence[str] = (), mapped_above: float = math.inf) -> dict[str, np.ndarray]:
+def read_arrays(
+    path: Path, required: Sequence[str] = (), optional: Sequence[str] = (), mapped_above: float = math.inf
+) -> dict[str, np.ndarray]:
     """Those arrays of an .npz file, or all if none are named. Any of over `mapped_above` bytes is a memory map."""
     try:
         with zipfile.ZipFile(path) as archive:

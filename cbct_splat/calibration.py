@@ -65,7 +65,9 @@ class Calibration:
         if spectrum and not self.blind:
             own, other = self.stated.energies_kev[-1], spectrum.energies_kev[-1]
             if abs(other / own - 1) > SAME_VOLTAGE:
-                raise InputError(f"the calibration is for a beam up to {own:.0f} keV, and this scan's ends at {other:.0f}")
+                raise InputError(
+                    f"the calibration is for a beam up to {own:.0f} keV, and this scan's ends at {other:.0f}"
+                )
 
     def summary(self) -> dict[str, Any]:
         """What differs from the stated beam, for people to read."""

@@ -7,7 +7,6 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,16 +53,9 @@ class Checkpoint:
             self.waiting.clear()
             self.due = time.monotonic() + min(max(50 * (time.monotonic() - start), SOONEST), LATEST)
 
-    def withdraw(self, name: str) -> None:
-        """Take back an offer that is no longer needed, and with it the memory that it holds."""
-        self.waiting.pop(name, None)
-
-    def finish(self) -> None:
-        """Delete this job's files, and the folder around them if nothing else is in it."""
-        if self.folder:
-            shutil.rmtree(self.folder, ignore_errors=True)
-            with suppress(OSError):
-                self.folder.parent.rmdir()
+    def withdraw(self) -> None:
+        """Drop the offers that are not yet saved, and with them the memory that they hold."""
+        self.waiting.clear()
 
     def array(self, name: str, shape: tuple[int, ...], dtype: Any = np.float32) -> DiskArray:
         """A file beside the states. It keeps what an earlier run wrote into it."""

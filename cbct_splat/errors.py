@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import math
 from numbers import Real
 from typing import Any
@@ -17,6 +18,20 @@ class NoImagesError(InputError):
 
 class BackendError(RuntimeError):
     """A back end that does not exist or cannot run on this machine."""
+
+
+MENDABLE = InputError, BackendError, OSError, MemoryError  # CuPy's error for a full card is a MemoryError
+
+
+def explained(error: BaseException) -> str:
+    """An error and its notes, in words for the user."""
+    if isinstance(error, MemoryError):
+        text = f"the memory or the card is full: free some, or set a lower --memory-gb. {error}"
+    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        text = f"the disk is full ({error.strerror}): make room"
+    else:
+        text = str(error) if isinstance(error, MENDABLE) else repr(error)
+    return "\n".join([text, *getattr(error, "__notes__", ())])
 
 
 def positive(name: str, value: Any) -> float:

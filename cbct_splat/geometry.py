@@ -126,6 +126,11 @@ class ConeBeam:
     def row_steps(self) -> np.ndarray:
         return self.vectors[:, 9:12]
 
+    @property
+    def pitch_mm(self) -> list[float]:
+        """The (height, width) of a pixel in the first view."""
+        return np.linalg.norm([self.row_steps[0], self.column_steps[0]], axis=1).tolist()
+
     def rays(self, row: Any, column: Any) -> np.ndarray:
         """From each view's source to the detector positions (row, column), in pixels: (view, *positions, 3)."""
         rows, columns = self.detector_shape

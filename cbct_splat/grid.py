@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from itertools import product, zip_longest
+from itertools import product
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Grid:
     def part(self, *runs: slice) -> Grid:
         """The voxels that `volume[runs]` holds. The runs must share one step."""
         step = runs[0].step or 1
-        ranges = [range(length)[run] for length, run in zip_longest(self.shape, runs, fillvalue=slice(None))]
+        ranges = [range(length)[run] for length, run in zip(self.shape, (*runs, *[slice(None)] * 3), strict=False)]
         middle = np.array([(each[0] + each[-1]) / 2 for each in ranges[::-1]])
         return Grid(tuple(map(len, ranges)), self.voxel_mm * step, tuple(self.origin_mm + middle * self.voxel_mm))
 

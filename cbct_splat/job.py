@@ -27,6 +27,8 @@ from cbct_splat.calibration import Calibration
 from cbct_splat.checkpoint import Checkpoint
 from cbct_splat.fit.sharpen import Sharpening
 from cbct_splat.grid import Grid
+from cbct_splat.io.result_folder import MANIFEST, load, save
+from cbct_splat.memory import HELD_SHARE
 from cbct_splat.physics.materials import Material
 from cbct_splat.plan import Plan, plan
 from cbct_splat.prepare import prepare
@@ -38,7 +40,7 @@ from cbct_splat.stored import DiskArray, StoredViews
 from cbct_splat.stream import Source, Stream, binned_in_memory
 
 BAR = "Reconstructing {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
-HELD_SHARE = 0.1  # of the spare memory: a streamed volume up to this size is read back in the end
+STREAMED_FIT_SHARE = 0.3  # of the time, for the progress bar
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,7 @@ class Job:
             bar = tqdm(total=1.0, bar_format=BAR, disable=None if shown is None else not shown, mininterval=0.5)
             stack.enter_context(bar)
             result = self._result(how, checkpoint, lambda done: bar.update(max(done - bar.n, 0)))
-        if checkpoint.folder and not isinstance(result.volume, np.memmap):
-            checkpoint.finish()
-        elif own:
+        if own:
             weakref.finalize(result.volume, shutil.rmtree, own, ignore_errors=True)
         seconds = time.perf_counter() - start
         result.info.update(method=self.method, backend=self.backend.name, seconds=seconds, version=__version__)
@@ -107,14 +107,21 @@ class Job:
         fine = scan.binned(how.matching) if how.streamed else None
         del scan
 
-        share = 1.0 if not fine else 0.3 if self.method == "splat" else 0.0
-        result = self._in_memory(binned, how, checkpoint, lambda done: progress(share * done))
+        share = 1.0 if not fine else STREAMED_FIT_SHARE if self.method == "splat" else 0.0
+        saved = checkpoint.folder / "coarse" if checkpoint.folder and share == STREAMED_FIT_SHARE else None
+        if saved and (saved / MANIFEST).exists():
+            result = load(saved)
+        else:
+            result = self._in_memory(binned, how, checkpoint, lambda done: progress(share * done))
+            checkpoint.withdraw()
+            if saved:
+                save(result, saved, overwrite=True)
         del binned
         if fine:
             result = self._streamed(result, fine, how, checkpoint, lambda done: progress(share + (1 - share) * done))
         elif self.energy_kev is not None:
             result = result.at_energy(self.energy_kev)
-        result.info.update(preparation=found, scan=self.scan.notes)
+        result.info.update(preparation=found, scan=self.scan.notes, pixel_mm=self.scan.geometry.pitch_mm)
         if result.calibration:
             doubt = doubt_voltage(result.calibration)
             result.info["calibration"] = result.calibration.summary() | ({"doubt": doubt} if doubt else {})
@@ -128,14 +135,18 @@ class Job:
         """The result, or if the job is streamed, what the stream starts from."""
         beam, backend, grid = self.beam, self.backend, self.grid
         if self.method == "splat" and beam:
-            method = Splat(scan, grid.coarsened(how.coarsening), self.named, self.settings, backend, checkpoint, progress)
+            method = Splat(
+                scan, grid.coarsened(how.coarsening), self.named, self.settings, backend, checkpoint, progress
+            )
             result = method.run(beam, self.calibrate, whole_object=how.streamed)
             result.info.update(settings=asdict(self.settings), materials=[each.name for each in self.named])
             return result
         if how.streamed:
             volume = np.zeros((0, 0, 0))
         elif self.method != "fdk" and beam:
-            volume = inpainted_volume(beam.applied_to(scan), grid, beam, backend, named_window(self.window), self.method == "nmar")
+            volume = inpainted_volume(
+                beam.applied_to(scan), grid, beam, backend, named_window(self.window), self.method == "nmar"
+            )
         else:
             volume = fdk_volume(beam.applied_to(scan) if beam else scan, grid, backend, self._filtering())
         energy, spectrum = (beam.energy_kev, beam.stated) if beam and not beam.blind else (None, None)
@@ -147,7 +158,9 @@ class Job:
     ) -> Result:
         scan = coarse.calibration.applied_to(scan) if coarse.calibration else scan
         source: Source = (
-            Sharpening(coarse, scan, self.grid, self.settings.smoothing, self.backend) if coarse.model else self._filtering()
+            Sharpening(coarse, scan, self.grid, self.settings.smoothing, self.backend)
+            if coarse.model
+            else self._filtering()
         )
         spare = how.spare_bytes - 4 * 6 * coarse.volume.size  # the coarse volume, its channels and the metal's mask
         path = Stream(scan, self.grid, source, spare, self.backend, checkpoint, progress).run()

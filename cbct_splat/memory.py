@@ -7,6 +7,7 @@ import psutil
 from cbct_splat.errors import InputError, positive
 
 PROGRAM_BYTES = 0.36e9  # Python, the libraries and the compiled kernels
+HELD_SHARE = 0.12  # of the spare memory: a larger scan or volume stays on disk
 SAFE_SHARE = 0.85  # of the rest: the allocator holds on to some
 
 
@@ -21,6 +22,11 @@ def spare_bytes(memory_gb: float | None) -> float:
     if positive("memory_gb", memory_gb) * 1e9 < PROGRAM_BYTES + 0.04e9:
         raise InputError(f"the program itself takes about {PROGRAM_BYTES / 1e9:g} GB of memory: allow at least 0.4")
     return SAFE_SHARE * min(memory_gb * 1e9 - PROGRAM_BYTES, free_bytes())
+
+
+def held_bytes(memory_gb: float | None) -> float:
+    """The size up to which a scan or a volume is simply read into memory."""
+    return HELD_SHARE * spare_bytes(memory_gb)
 
 
 def require_memory(needed: float, what: str) -> None:

@@ -144,7 +144,7 @@ class Orbit:
             return
         low, high = np.degrees(self.upright()._fan_limits())
         if high - low > 120:
-            pitch = np.linalg.norm(self.geometry.column_steps[0])
+            pitch = self.geometry.pitch_mm[1]
             raise InputError(
                 f"with pixels of {pitch:g} mm the detector spans {high - low:.0f} degrees: "
                 "pixel_mm is the size of one pixel in mm, not a number of pixels or of micrometres"

@@ -45,7 +45,15 @@ class Plan:
         return 4 * 4 * pixels < self.spare_bytes
 
 
-def plan(scan: Scan, grid: Grid, method: str, settings: Settings, memory_gb: float | None, backend: Backend, earlier: Sequence[int] = ()) -> Plan:
+def plan(
+    scan: Scan,
+    grid: Grid,
+    method: str,
+    settings: Settings,
+    memory_gb: float | None,
+    backend: Backend,
+    earlier: Sequence[int] = (),
+) -> Plan:
     """The least coarsening that fits, unless a stopped run of this job used one of `earlier` that still does."""
     geometry, matching = scan.geometry, matching_binning(scan, grid)
     spare = min(spare_bytes(memory_gb), 0.9 * backend.free_bytes())
@@ -76,7 +84,12 @@ def plan(scan: Scan, grid: Grid, method: str, settings: Settings, memory_gb: flo
     whole = working_grid(scan, grid, estimate_noise(scan), backend) if method == "splat" else Grid((1, 1, 1), 1.0)
     # Streamed FDK fits nothing, and bins the scan only to find its air and its axis.
     first = settings.fit_binning or (1 if method == "splat" else max(math.isqrt(view) // matching // 256, 1))
-    for coarsening in (*earlier, *range(first, first + 1 if settings.fit_binning else max(first, max(geometry.detector_shape) // matching // 24) + 1)):
+    for coarsening in (
+        *earlier,
+        *range(
+            first, first + 1 if settings.fit_binning else max(first, max(geometry.detector_shape) // matching // 24) + 1
+        ),
+    ):
         voxels = math.prod(whole.coarsened(coarsening).shape)
         if fits(coarsening, voxels):
             held = method == "splat" and coarsening == 1 and needed(1, voxels) + 16 * wanted <= spare

@@ -64,8 +64,8 @@ def reconstruct(
     if preset is not None and settings is not None:
         raise InputError("give a preset or settings, not both: Settings.preset(name, ...) changes a preset")
     for name, value, kinds in (
-        ("grid", grid, Grid | None), ("settings", settings, Settings | None), ("preparation", preparation, Preparation | bool),
-        ("calibration", calibration, Calibration | str | PathLike | None),
+        ("grid", grid, Grid | None), ("settings", settings, Settings | None),
+        ("preparation", preparation, Preparation | bool), ("calibration", calibration, Calibration | str | PathLike | None),
     ):  # fmt: skip
         if not isinstance(value, kinds):
             raise InputError(f"{name} must be a {name.capitalize()}, not {type(value).__name__}")
@@ -101,7 +101,9 @@ def reconstruct(
     scan.geometry.check_views(grid)
 
     calibrate = method == "splat" and settings.calibrate and settings.energies > 1 and not given
-    mending = preparation if isinstance(preparation, Preparation) else Preparation() if preparation else Preparation.none()
+    mending = (
+        preparation if isinstance(preparation, Preparation) else Preparation() if preparation else Preparation.none()
+    )
     job = Job(scan, grid, method, settings, named, energy_kev, window, mending, beam, calibrate, device)
     return job.run(memory_gb, None if checkpoint is None else Path(checkpoint), progress)
 

@@ -112,8 +112,15 @@ class Result:
         model, volume = self._model("polychromatic projection")
         geometry.check_views(self.grid)
         found = self.info.get("preparation", {})
-        beam = Calibration(spectrum) if spectrum else self.calibration or Calibration(Spectrum.line(model.curve.energy_kev))
-        aligned = Alignment(*(found.get(name, 0) for name in Alignment._fields)).applied_to(geometry)
+        beam = (
+            Calibration(spectrum)
+            if spectrum
+            else self.calibration or Calibration(Spectrum.line(model.curve.energy_kev))
+        )
+        shift_px, *turns = (found.get(name, 0) for name in Alignment._fields)
+        aligned = Alignment(shift_px * self.info.get("pixel_mm", [1, 1])[1] / geometry.pitch_mm[1], *turns).applied_to(
+            geometry
+        )
         primary = model.project(*(self.coarse or (volume, self.grid)), aligned, beam.spectrum, get_backend(backend))
         return beam.scatter.added(primary, geometry) + np.float32(found.get("air_level", 0))
 

@@ -19,9 +19,9 @@ class _Blur:
     """A wide Gaussian blur of images, by way of coarse cells. Beyond the detector its edge goes on, or else nothing."""
 
     def __init__(self, like: Array, geometry: ConeBeam, width_mm: float, edge_goes_on: bool) -> None:
-        xp, pitches = namespace(like), np.linalg.norm([geometry.row_steps[0], geometry.column_steps[0]], axis=1)
+        xp = namespace(like)
         cell, self.means, self.spreads = -(-max(geometry.detector_shape) // CELLS), [], []
-        for length, pitch in zip(geometry.detector_shape, pitches, strict=True):
+        for length, pitch in zip(geometry.detector_shape, geometry.pitch_mm, strict=True):
             members = np.arange(length) // cell == np.arange(-(-length // cell))[:, None]
             borders = np.r_[0.0, members.sum(axis=1).cumsum()] - 0.5
             if edge_goes_on or length <= cell:
@@ -36,26 +36,29 @@ class _Blur:
 
 @dataclass(frozen=True)
 class Scatter:
-    """Two kinds, each spread as a Gaussian of its own width on the detector.
+    """Three kinds, of which two spread as a Gaussian of their own width on the detector.
 
-    `glare` is the share of all light that the detector, the housing and the tube's halo spread about. In the object,
-    a ray of transmission T scatters `strength` x T x -log T of the open beam. Either also falls on the air that the
-    scan was normalised by, which therefore reads `air` too much in -log T.
+    `glare` is the share of all light that the detector and the tube's halo spread about. In the object, a ray of
+    transmission T scatters `strength` x T x -log T of the open beam. `even` comes from the housing to every pixel.
+    They also change the air that the scan was normalised by, which therefore reads `air` too much in -log T.
     """
 
     glare: float = 0.0
     glare_width_mm: float = 1.0
     strength: float = 0.0
     width_mm: float = 1.0
+    even: float = 0.0
     air: float = 0.0
 
     def __post_init__(self) -> None:
         positive("the scatter's widths", min(self.width_mm, self.glare_width_mm))
-        if not (0 <= self.glare <= 0.4 and 0 <= self.strength <= 1 and abs(self.air) < 1):
-            raise InputError(f"{self} is out of range: glare is up to 0.4, strength up to 1, and air within 1 of zero")
+        if not (0 <= self.glare <= 0.4 and 0 <= self.even <= 0.4 and 0 <= self.strength <= 1 and abs(self.air) < 1):
+            raise InputError(
+                f"{self} is out of range: glare and even are up to 0.4, strength up to 1, and air within 1 of zero"
+            )
 
     def __bool__(self) -> bool:
-        return bool(self.glare or self.strength)
+        return bool(self.glare or self.strength or self.even)
 
     def _sent(self, primary: Array) -> Array:
         xp = namespace(primary)
@@ -69,15 +72,16 @@ class Scatter:
         light = xp.exp(-projections)
         light += _Blur(light, geometry, self.width_mm, False)(self._sent(light))
         light += self.glare * (_Blur(light, geometry, self.glare_width_mm, True)(light) - light)
-        return self.air - xp.log(light + 1e-34)
+        return self.air - xp.log(light + self.even * (1 - light) + 1e-34)
 
     def removed(self, projections: Array, geometry: ConeBeam) -> Array:
         """The inverse of `added`, by a few fixed-point steps."""
         if not self:
             return projections
         xp = namespace(projections)
-        recorded = light = xp.exp(self.air - projections)
+        recorded = xp.exp(self.air - projections)
         least = LEAST_PRIMARY * recorded
+        recorded = light = (recorded - self.even) / (1 - self.even)
         if self.glare:
             blur = _Blur(light, geometry, self.glare_width_mm, True)
             for _ in range(2 if self.glare < 0.1 else 5):

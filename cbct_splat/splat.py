@@ -56,7 +56,7 @@ class Splat:
             for done in detail.run():
                 self.checkpoint.keep("detail", detail.state)
                 self.progress(FIT_SHARE + done * (1 - FIT_SHARE))
-            self.checkpoint.withdraw("detail")
+            self.checkpoint.withdraw()
             rest = resampled(detail.finished(), found.grid, grid)
             del detail
         volume = voxel_means(portion(table, kept)[:10], grid, backend)[0]
@@ -79,11 +79,13 @@ class Splat:
         return GaussianFit(table, materials, found, settings, backend)
 
     def _fitted(self, calibration: Calibration, calibrate: bool) -> tuple[GaussianFit, Calibration]:
-        """The Gaussians and the beam are fitted in turns. A new beam starts the Gaussians afresh, while that is cheap."""
+        """The Gaussians and the beam are fitted in turns. A new beam starts the Gaussians afresh."""
         saved, rounds = self.checkpoint.restore("fit"), MOST_ROUNDS * calibrate
         if saved:
             filter_mm, tilt, stretch, *scatter = saved["beam"].tolist()
-            calibration = replace(calibration, filter_mm=filter_mm, tilt=tilt, stretch=stretch, scatter=Scatter(*scatter))
+            calibration = replace(
+                calibration, filter_mm=filter_mm, tilt=tilt, stretch=stretch, scatter=Scatter(*scatter)
+            )
             rounds = saved["rounds"]
         fit = self._started(calibration)
         fit.restore(saved)

@@ -20,15 +20,23 @@ READERS = min(os.cpu_count() or 1, 8)  # threads, each with one view in hand
 
 def fetch(array: Any, index: Any) -> np.ndarray:
     """A float32 copy of a part of an array. A read-only memory map gives back the pages that this touched."""
-    part = np.array(to_host(array[index]), np.float32)
-    if isinstance(array, np.memmap) and array.mode == "r" and isinstance(array.base, mmap.mmap) and os.name == "posix":
+    if not (
+        isinstance(array, np.memmap) and array.mode == "r" and isinstance(array.base, mmap.mmap) and os.name == "posix"
+    ):
+        return np.array(to_host(array[index]), np.float32)
+    mapped = array[index]
+    part = np.empty(mapped.shape, np.float32)
+    for plane in range(len(part)) if part.ndim == 3 else [slice(None)]:
+        part[plane] = mapped[plane]
         array.base.madvise(mmap.MADV_DONTNEED)
     return part
 
 
 def stamp(paths: Iterable[Any]) -> str:
     """Changes when one of these files does."""
-    return str([(each.stat().st_size, each.stat().st_mtime_ns) for each in map(Path, filter(None, paths)) if each.exists()])
+    return str(
+        [(each.stat().st_size, each.stat().st_mtime_ns) for each in map(Path, filter(None, paths)) if each.exists()]
+    )
 
 
 @dataclass(frozen=True, eq=False)

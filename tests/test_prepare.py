@@ -20,7 +20,7 @@ ON_AXIS = cs.Phantom((Shape.ball("water", (0, 0, 0), 0.3), Shape.rod("Fe", (0, 0
 )
 def test_a_scan_that_needs_nothing_is_left_alone(phantom, geometry):
     scan = cs.simulate(phantom, 8, geometry=geometry).scan
-    prepared, found = prepare(scan)
+    prepared, _, found = prepare(scan)
     assert prepared is scan and not any(found.values())
 
 
@@ -29,7 +29,7 @@ def test_a_scan_that_needs_nothing_is_left_alone(phantom, geometry):
 def test_axis_roll_and_direction_are_found(arc_deg, fault):
     stated = circle(120, arc_deg)
     scan = cs.simulate("lung", 8, geometry=fault.applied_to(stated)).scan
-    _, found = prepare(replace(scan, geometry=stated))
+    found = prepare(replace(scan, geometry=stated)).found
     assert found["axis_shift_px"] == pytest.approx(fault.axis_shift_px, abs=0.1)
     assert found["roll_deg"] == pytest.approx(fault.roll_deg, abs=0.25)
     assert found["reverse"] == fault.reverse
@@ -42,7 +42,7 @@ def test_the_alignments_signs_are_those_of_the_geometry():
 
 
 def test_values_given_by_hand_are_taken_as_they_are(lung):
-    prepared, found = prepare(lung.scan, cs.Preparation(air_level=0.1, axis_shift_px=2, roll_deg=0, reverse=False))
+    prepared, _, found = prepare(lung.scan, cs.Preparation(air_level=0.1, axis_shift_px=2, roll_deg=0, reverse=False))
     assert (found["air_level"], found["axis_shift_px"]) == (0.1, 2)
     np.testing.assert_allclose(prepared.projections, lung.scan.projections - 0.1, atol=1e-6)
     np.testing.assert_allclose(prepared.geometry.locate(np.zeros(3))[1], 39.5 + 2)
@@ -50,7 +50,7 @@ def test_values_given_by_hand_are_taken_as_they_are(lung):
 
 def test_a_drifting_air_level_is_removed(lung):
     drift = np.linspace(-0.05, 0.2, len(lung.scan.geometry), dtype=np.float32)[:, None, None]
-    prepared, _ = prepare(replace(lung.scan, projections=lung.scan.projections + drift))
+    prepared, _, _ = prepare(replace(lung.scan, projections=lung.scan.projections + drift))
     assert np.abs(prepared.projections - lung.scan.projections).max() < 1e-3
 
 
@@ -58,7 +58,7 @@ def test_dead_and_hot_pixels_and_a_dead_column_are_mended(lung):
     faulty = lung.scan.projections.copy()
     faulty[:, 20, 30], faulty[:, 0, 0], faulty[:, :, 55] = 12, 12, 12
     faulty[:, 60, 25] -= 0.8
-    prepared, found = prepare(replace(lung.scan, projections=faulty))
+    prepared, _, found = prepare(replace(lung.scan, projections=faulty))
     assert found["bad_pixels"] == 83
     assert np.abs(prepared.projections - lung.scan.projections).mean(axis=0).max() < 0.25
     assert faulty[0, 20, 30] == 12
@@ -74,5 +74,5 @@ def test_rings_are_mostly_removed(simulated, rng):
 
 
 def test_a_repeated_last_view_is_dropped():
-    prepared, found = prepare(cs.simulate("teeth", 8, geometry=circle(np.linspace(0, 360, 41))).scan)
+    prepared, _, found = prepare(cs.simulate("teeth", 8, geometry=circle(np.linspace(0, 360, 41))).scan)
     assert found["repeated_last_view"] and len(prepared.geometry) == len(prepared.projections) == 40

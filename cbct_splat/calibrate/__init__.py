@@ -33,7 +33,10 @@ def refined(
     named: Sequence[Material],
     backend: Backend,
 ) -> Calibration:
-    """A calibration that explains `scan` better than `now`, which the Gaussians were fitted with, or `now` itself."""
+    """A calibration that explains `scan` better than `now`, which the Gaussians were fitted with, or `now` itself.
+
+    If it is `now`, and the bulk turns out to be a plastic, `materials` is told so.
+    """
     if len(scan.geometry) < 4:
         return now
     curve, tie = materials.curve, materials.prior
@@ -49,18 +52,25 @@ def refined(
         evidence = Evidence(scan, survey, contents, curve, tie, now.blind or bool(level), views, backend)
         return Search(evidence, now, spreads[contents.knots], level)
 
-    if not (now.blind or now.changes_spectrum or now.scatter or search(FEW_VIEWS).promises()):
-        return now
-    full = search(MANY_VIEWS)
-    best, evidence, usual = full.calibration(full.best().unknowns), full.evidence, np.ones(len(contents.knots))
+    untouched = not (now.blind or now.changes_spectrum or now.scatter)
+    if not untouched or (found := (seeker := search(FEW_VIEWS)).glance()).kinds:
+        found = (seeker := search(MANY_VIEWS)).best()
+        if better := _changed(now, seeker.calibration(found.unknowns), seeker.evidence):
+            return better
+    if bulk == 0 and not (named or now.blind or contents.has_bone):
+        materials.soften(seeker.softening(found))
+    return now
+
+
+def _changed(now: Calibration, best: Calibration, evidence: Evidence) -> Calibration | None:
+    """`best` with its air level, unless it gives nearly the same line integrals as `now`."""
+    usual = np.ones(len(evidence.shares))
     (before, _, _), (after, _, primary) = (evidence.linearised(each, usual, 4) for each in (now, best))
     if now.blind:
         after *= float(before.sum()) / float(after.sum())
     if bool(best.scatter) == bool(now.scatter) and float(abs(after - before).sum()) < SETTLED * float(before.sum()):
-        return now
-    if best.scatter:
-        best = replace(best, scatter=replace(best.scatter, air=evidence.air_level(primary)))
-    return best
+        return None
+    return replace(best, scatter=replace(best.scatter, air=evidence.air_level(primary))) if best.scatter else best
 
 
 def doubt_voltage(calibration: Calibration) -> str | None:

@@ -20,12 +20,11 @@ from cbct_splat.fit.survey import Survey
 from cbct_splat.gaussians import SAMPLE_BLUR, values_under
 from cbct_splat.orbit import Orbit
 from cbct_splat.physics.curve import MaterialCurve, relative_attenuation
-from cbct_splat.physics.materials import material
+from cbct_splat.physics.materials import SOFTEST, material
 from cbct_splat.physics.tie import Tie
 from cbct_splat.projectors import VoxelProjector
 from cbct_splat.scan import Scan, bin_means
 
-SOFTEST = "C2H4:0.94"  # no solid hardens the beam less than polyethylene
 VIEW_PIXELS = 160**2  # a sampled view is binned to about this
 EDGE_ERROR, SUM_ERROR, AIR_ERROR = 0.03, 3e-4, 2e-4  # of a pixel for each unit of step; of a sum, relative; of air
 SOLID_ERROR = 0.005  # of a ray through a uniform solid, relative
@@ -59,7 +58,9 @@ class Contents:
         totals = to_host(masses.sum(axis=1))
         knots = np.flatnonzero(totals > 1e-3 * totals.sum())
         bone = float((table[9] * (near == 0) * (around.mean(axis=0) > 1.35 * bulk)).sum()) / totals.sum()
-        return cls(xp.concatenate([table[:9], masses[knots], (table[9] * near * dense)[None]]), knots, volume, bone > 0.005)
+        return cls(
+            xp.concatenate([table[:9], masses[knots], (table[9] * near * dense)[None]]), knots, volume, bone > 0.005
+        )
 
 
 class Evidence:
@@ -109,12 +110,13 @@ class Evidence:
         self.air_error = np.hypot(noise / 2 / AIR_BLOCK, AIR_ERROR)
 
         self.solids, self.first_errors = np.zeros((0, 3)), dict[str, tuple[np.ndarray, float]]()
-        self.unevenness = 0.0  # of the solid in the last trial, relative
+        self.skin = 0.0  # the share of the solid that lies within a voxel of its surface
         if uniform:  # the projections of the solid, of the skin by which its surface may be off, and of denser parts
             relative = contents.volume / survey.bulk_per_mm
             dense, solid = (backend.xp.clip(each, 0, 1) for each in (relative - 2, (relative - 0.35) / 0.3))
             skin = backend.ndimage.uniform_filter(solid, 3, mode="nearest")
             parts = (1 - dense) * solid, skin * (1 - skin), dense * contents.volume
+            self.skin = 4 * float(parts[1].sum()) / (float(solid.sum()) + 1e-9)
             project = VoxelProjector(scan.geometry, survey.grid, backend).of
             self.solids = np.column_stack([self._cells(project(part)(slice(None)))[self.shadow] for part in parts])
 
@@ -124,13 +126,15 @@ class Evidence:
         return ndimage.correlate1d(cells.transpose(0, 2, 1) if self.sideways else cells, [0.25, 0.5, 0.25], 1)
 
     def linearised(self, trial: Calibration, hardening: np.ndarray, steps: int) -> tuple[Array, Array, Array]:
-        """Each ray's line integral after Newton `steps` from `self.integrals`, its variance, and -log T without scatter.
+        """Each ray's line integral after Newton `steps` from `integrals`, its variance, and -log T without scatter.
 
         Each material is `hardening` times as far from the softest solid as its knot is.
         """
         backend, lines = self.backend, self.curve.lines(trial.spectrum, 7)
         curves = relative_attenuation([*self.curve.basis, material(SOFTEST)], lines.energies_kev, self.curve.energy_kev)
-        curves = np.maximum(curves[-1] + hardening[:, None] * (self.shares @ curves[:-1] - curves[-1]), 0.1 * curves[-1])
+        curves = np.maximum(
+            curves[-1] + hardening[:, None] * (self.shares @ curves[:-1] - curves[-1]), 0.1 * curves[-1]
+        )
         beam, integrals = backend.asarray(np.column_stack([np.log(lines.weights), curves.T])), self.integrals
         primary = trial.scatter.removed(self.measured, self.geometry)
         for _ in range(steps):
@@ -166,7 +170,6 @@ class Evidence:
             left[self.shadow] = values - model
             left = ndimage.uniform_filter(left, (1, 3, left.shape[2] // 20 | 1))  # pores and noise are no evidence
             uneven, level = self._weighed("solid", left[self.shadow], errors / 10), float(levels[0]) * typical
-            self.unevenness = float(np.abs(left[self.shadow]).mean())
         return [sums[self.crosses_metal], sums[~self.crosses_metal], air, uneven[:: len(uneven) // 3000 | 1]], level
 
     def _weighed(self, test: str, residuals: np.ndarray, errors: np.ndarray) -> np.ndarray:

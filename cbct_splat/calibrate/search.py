@@ -17,16 +17,17 @@ from cbct_splat.calibration import Calibration
 from cbct_splat.scatter import Scatter
 
 # The unknowns: the log of the filtration's factor, the tilt and the log of the voltage's factor; the glare, the log of
-# its width's factor, and the same two for the object's scatter. After them comes each material's change of hardening.
-GROUPS = {"spectrum": [0, 1], "voltage": [2], "scatter": [3, 4, 5, 6]}
-FILTRATION, GLARE, WIDTHS = 0, 3, (4, 6)
-SPREADS, BLIND_SPREADS = [4.0, 0.15, 0.4, 0.1, 1.0, 0.1, 0.4], [2.0, 1.0, 0.5, 0.1, 1.0, 0.1, 0.5]
-LOWEST, HIGHEST = [-3.0, -3.0, -1.0, 0.0, -2.0, 0.0, -1.5], [8.0, 3.0, 1.0, 0.4, 3.0, 1.0, 1.2]
-NUDGES = [0.02, 0.02, 0.01, 1e-4, 0.02, 2e-4, 0.02]
-THINNEST_MM = 0.1  # of aluminium
+# its width's factor, the same two for the object's scatter, and the even scatter.
+# After them comes each material's change of hardening.
+GROUPS = {"spectrum": [0, 1], "voltage": [2], "scatter": [3, 4, 5, 6, 7]}
+FILTRATION, WIDTHS, EVEN = 0, (4, 6), 7
+SPREADS, BLIND_SPREADS = [4.0, 0.15, 0.4, 0.1, 1.0, 0.1, 0.4, 0.05], [2.0, 1.0, 0.5, 0.1, 1.0, 0.1, 0.5, 0.05]
+LOWEST, HIGHEST = [-3.0, -3.0, -1.0, 0.0, -2.0, 0.0, -1.5, 0.0], [8.0, 3.0, 1.0, 0.4, 3.0, 1.0, 1.2, 0.4]
+NUDGES = [0.02, 0.02, 0.01, 1e-4, 0.02, 2e-4, 0.02, 2e-5]
+THINNEST_MM, THICKEST_MM = 0.1, 300.0  # of aluminium
 USUAL_WIDTH = 0.15  # of the detector's longer side
 WORTH = (40, 80, 40, 200)  # how many independent values each test counts for: its errors are far from independent
-DENSITY_ERROR = 0.02  # of a named material that is a uniform solid. It grows where the object is not one
+DENSITY_ERROR = 0.02  # of a named material in a thick solid. Thin and porous ones say less
 PRICES = {"spectrum": 6.0, "scatter": 8.0}  # what an explanation must gain, in log likelihood
 
 
@@ -41,7 +42,7 @@ class Fitted:
 def _likeliest(fits: list[Fitted]) -> Fitted:
     """Scatter must show outside the metal's shadow too: inside, an unknown metal would pass for it."""
     plain = [each for each in fits if "scatter" not in each.kinds]
-    shown = [each for each in fits if each.clear_cost < min(other.clear_cost for other in plain)]
+    shown = [each for each in fits if all(each.clear_cost < other.clear_cost for other in plain)]
     return min(plain + shown, key=lambda each: each.cost)
 
 
@@ -49,13 +50,19 @@ class Search:
     """`spreads` is the prior uncertainty of each material's hardening, and `level` the bulk's known attenuation."""
 
     def __init__(self, evidence: Evidence, now: Calibration, spreads: np.ndarray, level: float | None) -> None:
-        self.evidence, self.now, self.level, self.density_error = evidence, now, level, 0.0
+        self.evidence, self.now, self.level = evidence, now, level
+        self.worths = (
+            WORTH[0] * min(len(evidence.geometry) / 24, 1),
+            *WORTH[1:-1],
+            WORTH[-1] / (1 + (evidence.skin / 0.1) ** 2),
+        )
+        self.density_error = DENSITY_ERROR * (1 + (evidence.skin / 0.3) ** 2)
         geometry, self.filtration = evidence.geometry, max(now.stated.filtration_mm, THINNEST_MM)
-        pitches = np.linalg.norm([geometry.row_steps[0], geometry.column_steps[0]], axis=1)
-        self.width = USUAL_WIDTH * float((pitches * geometry.detector_shape).max())
+        self.width = USUAL_WIDTH * float(np.multiply(geometry.pitch_mm, geometry.detector_shape).max())
         self.spreads = np.r_[BLIND_SPREADS if now.blind else SPREADS, np.maximum(spreads, 1e-9)]
         self.materials = (len(SPREADS) + np.flatnonzero(spreads)).tolist()
         self.bounds = np.r_[LOWEST, np.full(len(spreads), -1.2)], np.r_[HIGHEST, np.full(len(spreads), 0.3)]
+        self.bounds[1][FILTRATION] = math.log1p(THICKEST_MM / self.filtration)
         if not now.blind:
             self.bounds[0][FILTRATION] = math.log1p(-0.98 * now.stated.filtration_mm / self.filtration)
         # No real tube is without a filter, so one that is stated so has only told its voltage.
@@ -64,13 +71,14 @@ class Search:
         scatter, widths = now.scatter, np.log(np.divide([now.scatter.glare_width_mm, now.scatter.width_mm], self.width))
         self.start = np.r_[
             math.log1p(now.filter_mm / self.filtration), now.tilt, math.log(now.stretch),
-            scatter.glare, widths[0] * bool(scatter), scatter.strength, widths[1] * bool(scatter), np.zeros_like(spreads),
+            scatter.glare, widths[0] * bool(scatter), scatter.strength, widths[1] * bool(scatter), scatter.even,
+            np.zeros_like(spreads),
         ]  # fmt: skip
 
     def calibration(self, unknowns: np.ndarray) -> Calibration:
-        filtration, tilt, voltage, glare, _, strength, _ = unknowns[: len(SPREADS)].tolist()
+        filtration, tilt, voltage, glare, _, strength, _, even = unknowns[: len(SPREADS)].tolist()
         widths = (self.width * np.exp(unknowns[list(WIDTHS)])).tolist()
-        scatter = Scatter(glare, widths[0], strength, widths[1]) if glare or strength else Scatter()
+        scatter = Scatter(glare, widths[0], strength, widths[1], even) if glare or strength or even else Scatter()
         added = self.filtration * math.expm1(filtration)
         return replace(self.now, filter_mm=added, tilt=tilt, stretch=math.exp(voltage), scatter=scatter)
 
@@ -80,7 +88,6 @@ class Search:
         if settle:
             evidence.integrals = evidence.linearised(trial, hardening, 2)[0]
         tests, level = evidence.misfits(*evidence.linearised(trial, hardening, 1))
-        self.density_error = self.density_error or DENSITY_ERROR * (1 + (evidence.unevenness / 0.02) ** 2)
         known = [math.log(level / self.level) / self.density_error] if self.level and level > 0 else [0.0]
         return [*tests, np.array(known)]
 
@@ -91,11 +98,11 @@ class Search:
         """
         *tests, known = residuals
         cost, weights = 0.5 * float(((unknowns / self.spreads) ** 2).sum()), []
-        for test, worth in zip(tests, WORTH, strict=True):
+        for test, worth in zip(tests, self.worths, strict=True):
             sizes, worth = np.hypot(test, 0.5), min(worth, len(test) // 8)
             cost += worth * math.log(sizes.mean()) if worth else 0
             weights.append(worth / sizes.sum() / sizes if worth else 0 * sizes)
-        return cost + 10 * float(np.log1p(known**2 / 20).sum()), [*weights, 1 / (1 + known**2 / 20)]
+        return cost + 20 * float(np.log1p(known**2 / 40).sum()), [*weights, 1 / (1 + known**2 / 40)]
 
     def _linear(self, unknowns: np.ndarray, residuals: list[np.ndarray], free: list[int]) -> Callable[..., Fitted]:
         """A function that fits any of the `free` unknowns to the residuals as linearised here."""
@@ -131,16 +138,29 @@ class Search:
         return Fitted(unknowns, whole + price, clear + price, kinds)
 
     def _explanations(self) -> list[frozenset[str]]:
-        """The simplest comes first."""
+        """The simplest comes first. What an earlier round has accepted stays."""
         beams: list[set[str]] = [{"spectrum", "voltage"}] if self.now.blind else [set(), {"spectrum"}]
         beams = beams if len(self.now.stated.weights) > 2 else [set()]
-        return [frozenset(beam | scatter) for scatter in (set(), {"scatter"}) for beam in beams]
+        beams = beams[-1:] if self.now.changes_spectrum else beams
+        scatters = [{"scatter"}] if self.now.scatter else [set(), {"scatter"}]
+        return [frozenset(beam | scatter) for scatter in scatters for beam in beams]
 
-    def promises(self) -> bool:
-        """Whether one linear step hints at anything but the stated beam."""
+    def glance(self) -> Fitted:
+        """The likeliest explanation after one linear step."""
         explanations = self._explanations()
         fit = self._linear(self.start, self._residuals(self.start, True), self._free(explanations[-1]))
-        return bool(_likeliest([fit(kinds) for kinds in explanations]).kinds)
+        return _likeliest([fit(kinds) for kinds in explanations])
+
+    def softening(self, found: Fitted) -> float:
+        """How far the first material is from its knot towards polyethylene, if the scan shows that beyond doubt."""
+        first = len(SPREADS)
+        if first not in self.materials or found.unknowns[first] > -0.25:
+            return 0.0
+        free = self._fit(found.kinds, found.unknowns)
+        self.materials.remove(first)
+        fixed = self._fit(found.kinds, free.unknowns)
+        self.materials.insert(0, first)
+        return min(-float(free.unknowns[first]), 1.0) * (fixed.cost - free.cost > PRICES["spectrum"])
 
     def _fit(self, kinds: frozenset[str], start: np.ndarray) -> Fitted:
         """Levenberg and Marquardt's method."""
@@ -167,9 +187,9 @@ class Search:
             simpler = [each for each in fits if each.kinds and each.kinds < kinds]
             fits.append(self._fit(kinds, min(simpler, key=lambda each: each.cost).unknowns if simpler else self.start))
         if len(self.evidence.solids) and not self.now.scatter:
-            # In one material, a soft beam can mimic a hard one with much glare. Look in that valley too.
+            # In one material, a soft beam can mimic a hard one with much scatter. Look in that valley too.
             other = self.start.copy()
             other[FILTRATION] = math.log1p(2 / self.filtration)
-            other[[GLARE, GLARE + 1]] = min(0.6 * self.evidence.darkest, 0.1), 1.0
+            other[EVEN] = min(0.5 * self.evidence.darkest, 0.1)
             fits.append(self._fit(fits[-1].kinds, other))
         return _likeliest(fits)

@@ -7,10 +7,11 @@ from typing import Any
 import click
 
 from cbct_splat import __version__
+from cbct_splat.cli.batch import batch
 from cbct_splat.cli.describe import info, init
 from cbct_splat.cli.reconstruct import compare, reconstruct
 from cbct_splat.cli.simulate import demo, simulate
-from cbct_splat.errors import BackendError, InputError
+from cbct_splat.errors import MENDABLE, explained
 
 
 class _Commands(click.Group):
@@ -19,15 +20,13 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
-        except (InputError, BackendError, OSError) as error:
-            raise click.ClickException(str(error)) from error
-        except MemoryError as error:
-            raise click.ClickException(f"out of memory: bin the scan (--bin) or take larger voxels. {error}") from error
+        except MENDABLE as error:
+            raise click.ClickException(explained(error)) from error
 
 
 @click.group(
     cls=_Commands,
-    commands=[demo, reconstruct, compare, simulate, info, init],
+    commands=[demo, reconstruct, batch, compare, simulate, info, init],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

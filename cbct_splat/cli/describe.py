@@ -31,20 +31,20 @@ def _describe_scan(path: Path, options: shared.Options) -> None:
         except NoImagesError as error:
             click.echo(f"No images: {error}")
             return
-    scan = shared.read(path, options | {"backend": "cpu"})
+    scan = shared.read(path, options)
     orbit = Orbit.of(scan.geometry)
     orbit.check_plausible()
     grid = scan.grid or orbit.field_of_view()
     click.echo("As read")
     _echo({
         "views, rows, columns": scan.projections.shape,
-        "binning": scan.notes.get("binning", options["binning"] or 1),
+        "binning": options["binning"],
         "trajectory": f"circular, {orbit.arc_deg:.1f} degrees" if orbit.is_planar else "helical or free",
         "spectrum": f"mean {scan.spectrum.mean_kev:.1f} keV" if scan.spectrum else "none: give --kvp and --filter",
         "volume (z, y, x)": f"{grid.shape} voxels of {grid.voxel_mm:.5g} mm",
     })  # fmt: skip
     click.echo("Estimated from the data")
-    _echo(prepare(scan)[1])
+    _echo(prepare(scan, binning=-(-max(scan.geometry.detector_shape) // 256)).found)
 
 
 def _describe_machine(check: bool) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,11 @@ import click
 
 from cbct_splat.backends import NAMES
 from cbct_splat.errors import positive
-from cbct_splat.settings import PRESETS, Preparation
+from cbct_splat.settings import METHODS, PRESETS, Preparation, Settings
 
 if TYPE_CHECKING:
     from cbct_splat.grid import Grid
+    from cbct_splat.result import Result
     from cbct_splat.scan import Scan
 
 Options = dict[str, Any]
@@ -58,12 +60,8 @@ beam = _together(
 )
 reading = _together(
     beam,
-    click.option(
-        "--bin",
-        "binning",
-        type=click.IntRange(1),
-        help="Average N x N pixels.  [default: the least that fits in memory]",
-    ),
+    click.option("--bin", "binning", type=click.IntRange(1), default=1, help="Average N x N pixels."),
+    click.option("--memory-gb", type=float, help="The most memory to take.  [default: what is free]"),
     click.option("--every", type=click.IntRange(1), default=1, help="Keep every Nth view."),
     click.option("--source-origin-mm", type=float, help="From the source to the axis."),
     click.option("--source-detector-mm", type=float, help="From the source to the detector."),
@@ -103,7 +101,33 @@ fitting = _together(
     ),
     click.option("--keep-rings", is_flag=True, help="Leave the pixels' gains alone."),
     click.option("--no-prepare", is_flag=True, help="Estimate and mend nothing."),
+    click.option("--no-calibrate", is_flag=True, help="Believe the stated spectrum, and assume no scatter."),
+    click.option(
+        "--calibration",
+        type=click.Path(exists=True, path_type=Path),
+        help="Use that of an earlier result: its folder or calibration.json.",
+    ),
+    click.option("--blind", is_flag=True, help="Fit hardening and scatter with no spectrum. Values are then relative."),
+    click.option(
+        "--fit-bin",
+        type=click.IntRange(1),
+        help="Fit on N x N bins, then sharpen at full resolution.  [default: the least that is practical]",
+    ),
     click.option("-q", "--quiet", is_flag=True, help="Draw no progress bar."),
+)
+writing = _together(
+    click.option("--method", type=click.Choice(METHODS), default="splat", show_default=True),
+    click.option("--energy-kev", type=float, help="The energy of the volume.  [default: the spectrum's mean]"),
+    click.option(
+        "--format",
+        "formats",
+        type=click.Choice(["tiff", "nifti", "dicom", "zarr", "npy"]),
+        multiple=True,
+        default=["tiff"],
+        show_default=True,
+        help="Written beside volume.npy. Repeat for more.",
+    ),
+    click.option("--report/--no-report", default=True, help="Whether to write report.html."),
 )
 
 
@@ -114,12 +138,9 @@ def overrides(options: Options) -> Options:
 
 
 def read(path: Path, options: Options) -> Scan:
-    from cbct_splat.backends import get_backend
     from cbct_splat.io.reading import read_scan
 
-    device = get_backend(options["backend"])
-    memory = device.free_bytes() if device.name == "cuda" else None
-    return read_scan(path, options["binning"], options["every"], memory_bytes=memory, **overrides(options))
+    return read_scan(path, options["binning"], options["every"], memory_gb=options["memory_gb"], **overrides(options))
 
 
 def _grid(scan: Scan, options: Options) -> Grid | None:
@@ -137,16 +158,24 @@ def _grid(scan: Scan, options: Options) -> Grid | None:
 def arguments(scan: Scan, options: Options) -> Options:
     """The keyword arguments of `reconstruct` that `fitting` stands for."""
     given = {name: options[name] for name in ("air_level", "axis_shift_px", "roll_deg", "reverse")}
-    if options["no_prepare"]:
-        given = {name: value or (False if name == "reverse" else 0.0) for name, value in given.items()}
+    usual = Preparation.none() if options["no_prepare"] else Preparation(rings=not options["keep_rings"])
     return {
-        **{name: options[name] for name in ("backend", "preset", "materials", "window")},
-        "grid": _grid(scan, options),
-        "preparation": Preparation(
-            **given, bad_pixels=not options["no_prepare"], rings=not (options["no_prepare"] or options["keep_rings"])
+        **{name: options[name] for name in ("backend", "materials", "window", "calibration", "blind", "memory_gb")},
+        "settings": Settings.preset(
+            options["preset"], calibrate=not options["no_calibrate"], fit_binning=options["fit_bin"]
         ),
+        "grid": _grid(scan, options),
+        "preparation": replace(usual, **{name: value for name, value in given.items() if value is not None}),
         "progress": not options["quiet"],
     }
+
+
+def as_found(arguments: Options, result: Result) -> Options:
+    """The arguments for a baseline on the same grid and alignment, and with the beam as it was stated."""
+    found = {name: result.info["preparation"][name] for name in ("axis_shift_px", "roll_deg", "reverse")}
+    settings = replace(arguments["settings"], fit_binning=None)
+    changes = {"grid": result.grid, "preparation": replace(arguments["preparation"], **found), "settings": settings}
+    return arguments | changes | {"blind": False, "progress": False}
 
 
 def echo_table(rows: dict[str, dict[str, float]]) -> None:

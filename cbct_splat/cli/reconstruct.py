@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,70 +10,20 @@ import click
 
 import cbct_splat as cs
 from cbct_splat.cli import options as shared
-from cbct_splat.settings import METHODS, Preparation
-
-REPORT = "report.html"
-
-
-def _as_found(arguments: shared.Options, result: cs.Result) -> shared.Options:
-    """The arguments for another method on the same grid and alignment."""
-    found = {name: result.info["preparation"][name] for name in ("axis_shift_px", "roll_deg", "reverse")}
-    preparation: Preparation = replace(arguments["preparation"], **found)
-    return arguments | {"grid": result.grid, "preparation": preparation}
+from cbct_splat.settings import METHODS
 
 
 @click.command()
 @click.argument("scan", type=shared.PATH)
 @shared.output
-@click.option("--method", type=click.Choice(METHODS), default="splat", show_default=True)
-@click.option("--energy-kev", type=float, help="The energy of the volume.  [default: the spectrum's mean]")
-@click.option(
-    "--format",
-    "formats",
-    type=click.Choice(["tiff", "nifti", "dicom", "npy"]),
-    multiple=True,
-    default=["tiff"],
-    show_default=True,
-    help="Written beside volume.npy. Repeat for more.",
-)
-@click.option("--report/--no-report", default=True, help="Whether to write report.html.")
+@shared.writing
 @shared.reading
 @shared.fitting
-def reconstruct(
-    scan: Path,
-    output: Path,
-    overwrite: bool,
-    method: str,
-    energy_kev: float | None,
-    formats: tuple[str, ...],
-    report: bool,
-    **options: Any,
-) -> None:
-    """Reconstruct SCAN: a scanner's folder or an .npz scan file."""
-    from cbct_splat.io.report import write_report
-    from cbct_splat.io.result_folder import check_destination, saving
-    from cbct_splat.io.viewers import WRITERS
-    from cbct_splat.orbit import Orbit
+def reconstruct(scan: Path, output: Path, **options: Any) -> None:
+    """Reconstruct SCAN: a scanner's folder or an .npz scan file. After a stop, the same command goes on."""
+    from cbct_splat.cli.delivery import reconstruct_into
 
-    writers = dict(WRITERS[name] for name in formats if name in WRITERS)
-    check_destination(output, overwrite, [*writers, *[REPORT] * report])
-    data = shared.read(scan, options)
-    if "dicom" in formats and data.spectrum is None:
-        raise cs.InputError("DICOM holds Hounsfield units, which need a spectrum: give --kvp")
-    arguments: shared.Options = shared.arguments(data, options) | {"energy_kev": energy_kev}
-    result = cs.reconstruct(data, method=method, **arguments)
-    with saving(result, output, overwrite) as folder:
-        for name, write in writers.items():
-            write(result, folder / name)
-        if report:
-            beside = method != "fdk" and Orbit.of(data.geometry).is_planar
-            fdk = cs.reconstruct(data, method="fdk", **_as_found(arguments, result)).volume if beside else None
-            write_report(result, data, fdk, folder / REPORT)
-    if found := [f"{name} {value:.4g}" for name, value in result.info["preparation"].items() if value]:
-        click.echo(f"Prepared with: {', '.join(found)}")
-    size = " x ".join(map(str, result.grid.shape))
-    took = f"{result.info['seconds']:.1f} s ({result.info['backend']})"
-    click.echo(f"{size} voxels of {result.grid.voxel_mm:.4g} mm in {took}, written to {output}")
+    click.echo("\n".join(reconstruct_into(scan, output, options)))
 
 
 @click.command()
@@ -97,12 +46,14 @@ def compare(scan: Path, output: Path, overwrite: bool, **options: Any) -> None:
 
     if not overwrite:
         refuse_existing(output, ["compare.png", "compare.json", *(f"{method}.npy" for method in METHODS)])
+    if options["blind"]:
+        raise cs.InputError("the baselines need a spectrum, so compare cannot be --blind")
     data = shared.read(scan, options)
     arguments = shared.arguments(data, options)
     ours = cs.reconstruct(data, **arguments)
-    results = {method: cs.reconstruct(data, method=method, **_as_found(arguments, ours)) for method in METHODS[1:]} | {
-        "splat": ours
-    }
+    results = {
+        method: cs.reconstruct(data, method=method, **shared.as_found(arguments, ours)) for method in METHODS[1:]
+    } | {"splat": ours}
     truth = read_truth(scan, data) if ours.grid == data.grid else None
     table = {
         method: (cs.score(result.volume, truth) if truth else {"rough_hu": roughness_hu(result, ours)})

@@ -8,7 +8,7 @@ FDK of the misfit, each ray counting as far as it can be trusted, with total var
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,22 +68,19 @@ class Noise:
 
     @classmethod
     def of(
-        cls,
-        predicted: np.ndarray,
-        photons: np.ndarray,
-        variance: np.ndarray,
-        bulk_per_mm: float,
-        across_mm: float,
-        geometry: ConeBeam,
-        grid: Grid,
+        cls, rays: Iterable[Sequence[Array]], bulk_per_mm: float, across_mm: float, geometry: ConeBeam, grid: Grid
     ) -> Noise:
-        """From a sample of the rays."""
+        """From samples of the rays, each the model's -log T and the two `ray_variances`."""
+        thinned = [[to_host(each.ravel()[:: each.size // 50_000 | 1]) for each in sample] for sample in rays]
+        predicted, photons, variance = np.hstack(thinned)
         shadow_from = min(0.1 * bulk_per_mm * across_mm, 0.1, 0.5 * float(predicted.max()))
         typical = float(np.median(photons[predicted >= shadow_from]))
         trusted = FULL_TRUST * max(typical, float(np.quantile(variance[predicted >= shadow_from], 0.25)))
         pitch = float(geometry.pixel_at(grid.centre_mm).mean()) / grid.voxel_mm
         of_fdk = math.pi * math.sqrt(typical * min(pitch, pitch**-2) / (12 * len(geometry))) / grid.voxel_mm
-        return cls(shadow_from, trusted, of_fdk, pitch, float(np.clip(0.18 * (bulk_per_mm / of_fdk) ** (1 / 3), 0.1, 0.55)))
+        return cls(
+            shadow_from, trusted, of_fdk, pitch, float(np.clip(0.18 * (bulk_per_mm / of_fdk) ** (1 / 3), 0.1, 0.55))
+        )
 
     def window(self, per_pixel: np.ndarray) -> np.ndarray:
         """Pass what the grid can hold and the noise allows."""
@@ -107,8 +104,8 @@ class DetailPass:
         self.sample = slice(0, len(geometry), -(-len(geometry) // some))
         integrals, self.sample_photons, variance, predicted = self._linearise(table, self.sample)
         self.sample_misfit = integrals - self._splat(self.light, self.sample)[:, 0]
-        some_rays = (to_host(each.ravel()[:: 7 if each.size > 1000 else 1]) for each in (predicted, self.sample_photons, variance))
-        self.noise = Noise.of(*some_rays, survey.bulk_per_mm, survey.width_voxels * grid.voxel_mm, geometry, grid)  # type: ignore[call-arg]
+        rays, across = (predicted, self.sample_photons, variance), survey.width_voxels * grid.voxel_mm
+        self.noise = Noise.of([rays], survey.bulk_per_mm, across, geometry, grid)
         self.sample_shadow = predicted >= self.noise.shadow_from
 
         self.integrals, self.trust = (backend.xp.empty(survey.scan.projections.shape, backend.dtype) for _ in range(2))

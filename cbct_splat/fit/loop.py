@@ -43,7 +43,13 @@ class GaussianFit:
     def __init__(
         self, table: Array, materials: FreeMaterial, survey: Survey, settings: Settings, backend: Backend
     ) -> None:
-        self.table, self.materials, self.survey, self.settings, self.backend = table, materials, survey, settings, backend
+        self.table, self.materials, self.survey, self.settings, self.backend = (
+            table,
+            materials,
+            survey,
+            settings,
+            backend,
+        )
         self.first_count = table.shape[1]
         self.adam = GaussianAdam(self.first_count, _width_bounds(survey, self.first_count), settings, backend)
         effort = settings.effort if settings.gaussians is None else self.first_count / automatic_count(survey, 1)
@@ -54,7 +60,10 @@ class GaussianFit:
 
     @property
     def history(self) -> dict[str, np.ndarray]:
-        return {name: column.astype(float if k % 2 else int) for k, (name, column) in enumerate(zip(HISTORY, self.rows.T, strict=True))}
+        return {
+            name: column.astype(float if k % 2 else int)
+            for k, (name, column) in enumerate(zip(HISTORY, self.rows.T, strict=True))
+        }
 
     def _stateful(self) -> dict[str, tuple[object, tuple[str, ...]]]:
         return {
@@ -66,7 +75,9 @@ class GaussianFit:
         }
 
     def state(self) -> State:
-        return {f"{key}.{name}": getattr(owner, name) for key, (owner, names) in self._stateful().items() for name in names}
+        return {
+            f"{key}.{name}": getattr(owner, name) for key, (owner, names) in self._stateful().items() for name in names
+        }
 
     def restore(self, state: State) -> None:
         for key, (owner, names) in self._stateful().items() if state else ():
@@ -76,7 +87,7 @@ class GaussianFit:
                 setattr(owner, name, self.backend.asarray(value) if on_device else value)
 
     def run(self, hot_only: bool = False) -> Iterator[float]:
-        """Go on to the end, or while the pace is hot. Now and then it yields how far it is, and `state` may be taken."""
+        """Go on to the end, or while the pace is hot. Where it yields how far it is, `state` may be taken."""
         schedule, views = self.schedule, len(self.survey.scan.geometry)
         batches, losses, objective = max(views // self.settings.views_per_step, 1), [], None
         start = time.perf_counter() - (self.rows[-1, 3] if len(self.rows) else 0)
@@ -99,7 +110,9 @@ class GaussianFit:
 
     def _objective(self, binning: int) -> Objective:
         survey, settings, backend = self.survey, self.settings, self.backend
-        rays = Rays.of(survey.scan.binned(binning), survey.noise / binning, survey.ceiling, settings.ray_weights, backend)
+        rays = Rays.of(
+            survey.scan.binned(binning), survey.noise / binning, survey.ceiling, settings.ray_weights, backend
+        )
         return Objective(rays, self.materials.beam, survey.grid, settings, backend)
 
     def _take_step(self, objective: Objective, views: slice) -> Array:

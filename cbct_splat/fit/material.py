@@ -19,7 +19,7 @@ from cbct_splat.fit.survey import Survey
 from cbct_splat.gaussians import SAMPLE_BLUR, values_under
 from cbct_splat.grid import Grid
 from cbct_splat.physics.curve import MaterialCurve
-from cbct_splat.physics.materials import Material, material
+from cbct_splat.physics.materials import SOFTEST, Material, material
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.physics.tie import Tie
 from cbct_splat.settings import Settings
@@ -82,6 +82,9 @@ class FreeMaterial:
         """Catch up with Gaussians that have moved."""
         self.apply(table)
 
+    def soften(self, share: float) -> None:
+        """Learn that the lightest material lies this far from water towards polyethylene."""
+
     def follow(self, origins: Array) -> None:
         self.hardness, self.adam.moments = self.hardness[origins], self.adam.moments[:, origins]
 
@@ -95,7 +98,7 @@ class TiedMaterial(FreeMaterial):
     """
 
     update_every = 5
-    state = ("hardness", "knots", "lowest", "blend")
+    state = ("hardness", "knots", "lowest", "highest", "blend")
 
     def __init__(
         self,
@@ -109,7 +112,7 @@ class TiedMaterial(FreeMaterial):
     ) -> None:
         super().__init__(curve, prior, lines, tolerance, 0, backend)
         self.grid, self.fitted = grid, any(fitted)
-        self.knots = self.highest = backend.asarray(prior.hardness)
+        self.knots = self.highest = backend.asarray(prior.hardness.copy())
         self.room = backend.asarray(np.minimum(MOST_LOWERED * np.array(fitted), prior.hardness - prior.hardness[0]))
         self.lowest = self.highest
         self.adam = Adam(self.knots)
@@ -138,12 +141,22 @@ class TiedMaterial(FreeMaterial):
             self.knots = self.backend.xp.clip(self.knots + move, self.lowest, self.highest)
             self._retie(table)
 
+    def soften(self, share: float) -> None:
+        if share and self.fitted:
+            softest = np.interp(self.curve.nearest_u(material(SOFTEST)), self.curve.u, self.curve.hardness())
+            self.knots[0] = self.lowest[0] = self.highest[0] = share * float(softest)
+
     def follow(self, origins: Array) -> None:
         self.hardness, self.blend = self.hardness[origins], self.blend[:, origins]
 
 
 def material_rule(
-    named: Sequence[Material], calibration: Calibration, count: int, survey: Survey, settings: Settings, backend: Backend
+    named: Sequence[Material],
+    calibration: Calibration,
+    count: int,
+    survey: Survey,
+    settings: Settings,
+    backend: Backend,
 ) -> FreeMaterial:
     """The rule that `settings` asks for, on the Bezier curve or on a path through the `named` materials."""
     energy, spectrum = calibration.energy_kev, calibration.spectrum
@@ -157,7 +170,9 @@ def material_rule(
         curve = MaterialCurve.bezier(energy, extended=settings.material != "free")
     prior = Tie.for_basis(curve) if named else Tie.for_tissue_and_metal(curve)
     if calibration.blind:  # neither energies nor lengths are known, so the bulk takes the place of water
-        prior = replace(prior, levels_per_mm=prior.levels_per_mm * survey.bulk_per_mm / material("water").per_mm(energy))
+        prior = replace(
+            prior, levels_per_mm=prior.levels_per_mm * survey.bulk_per_mm / material("water").per_mm(energy)
+        )
     lines = curve.lines(spectrum, settings.energies, settings.uniform_energies)
     if settings.material == "free":
         return FreeMaterial(curve, prior, lines, settings.channel_tolerance, count, backend)

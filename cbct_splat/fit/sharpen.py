@@ -16,6 +16,7 @@ from cbct_splat.backends.protocol import Backend
 from cbct_splat.estimates import estimate_ceiling, estimate_noise
 from cbct_splat.fit.detail import EDGE, Noise, ray_variances
 from cbct_splat.grid import Grid, resampled
+from cbct_splat.projectors import Window
 from cbct_splat.result import Result
 from cbct_splat.scan import Scan
 
@@ -46,14 +47,15 @@ class Sharpening:
 
         self.noise = estimate_noise(scan)
         self.ceiling, views = estimate_ceiling(scan, self.noise), len(scan.geometry)
-        samples = []
-        for view in range(0, views, -(-views // 6)):
-            measured = backend.asarray(scan.projections[view : view + 1])
-            predicted, _, photons, variance = self._compared(measured, slice(view, view + 1))
-            samples.append([to_host(each.ravel()[:: each.size // 50_000 | 1]) for each in (predicted, photons, variance)])
+
+        def sample(views: slice) -> list[Array]:
+            predicted, _, *variances = self._compared(backend.asarray(scan.projections[views]), views)
+            return [predicted, *variances]
+
+        samples = (sample(slice(view, view + 1)) for view in range(0, views, -(-views // 6)))
         bulk, across = coarse.info["estimates"]["bulk_per_mm"], float(np.median(coarse.grid.size_mm))
-        self.level = Noise.of(*np.hstack(samples), bulk, across, scan.geometry, grid)
-        self.window = self.level.window
+        self.level = Noise.of(samples, bulk, across, scan.geometry, grid)
+        self.window: Window = self.level.window
         self.smoothing: tuple[float, float] | None = (
             max(STRENGTH * smoothing, 1e-6) * self.level.of_fdk,
             EDGE * self.level.of_fdk,

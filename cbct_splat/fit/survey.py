@@ -48,7 +48,9 @@ def survey(scan: Scan, grid: Grid, calibration: Calibration, backend: Backend) -
     energy_kev = None if calibration.blind or len(calibration.stated.weights) == 1 else calibration.energy_kev
     grid = working_grid(scan, grid, noise, backend)
     width = BLUR_VOXELS * grid.voxel_mm / float(scan.geometry.pixel_at(grid.centre_mm).min())
-    volume = fdk_volume(scan, grid, backend, Filtering(calibration, backend, lambda f: np.exp(-2 * (np.pi * width * f) ** 2)))
+    volume = fdk_volume(
+        scan, grid, backend, Filtering(calibration, backend, lambda f: np.exp(-2 * (np.pi * width * f) ** 2))
+    )
     volume = backend.ndimage.uniform_filter1d(volume, 3, axis=int(axis.argmax()), mode="nearest") * 0.55 + volume * 0.45
     bulk = typical_attenuation(volume, energy_kev)
     if not bulk:

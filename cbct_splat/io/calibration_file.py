@@ -15,7 +15,7 @@ from cbct_splat.io.tables import read_text
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.scatter import Scatter
 
-FORMAT_VERSION, NAME = 1, "calibration.json"
+FORMAT_VERSION, CALIBRATION = 1, "calibration.json"
 
 
 def write_calibration(calibration: Calibration, path: Path) -> None:
@@ -25,12 +25,14 @@ def write_calibration(calibration: Calibration, path: Path) -> None:
 
 def read_calibration(path: str | PathLike[str]) -> Calibration:
     """From its file, or from the folder of a result."""
-    path = Path(path) / NAME if Path(path).is_dir() else Path(path)
+    path = Path(path) / CALIBRATION if Path(path).is_dir() else Path(path)
     try:
         entries = json.loads(read_text(path))
         if (version := entries.pop("format_version")) > FORMAT_VERSION:
             raise InputError(f"its format is version {version}, and this cbct-splat reads up to {FORMAT_VERSION}")
-        return Calibration(**entries | {"stated": Spectrum(**entries["stated"]), "scatter": Scatter(**entries["scatter"])})
+        return Calibration(
+            **entries | {"stated": Spectrum(**entries["stated"]), "scatter": Scatter(**entries["scatter"])}
+        )
     except (KeyError, TypeError, ValueError, AttributeError, OSError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"cannot read the calibration {path}: {cause}") from error

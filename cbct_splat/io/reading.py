@@ -21,7 +21,7 @@ from cbct_splat.io.loading import line_integrals
 from cbct_splat.io.recipe import CIRCLE, TUBE, Recipe, spectrum_from
 from cbct_splat.io.scan_file import read_scan_file
 from cbct_splat.io.tables import read_angles, read_spectrum
-from cbct_splat.memory import require_memory, spare_bytes
+from cbct_splat.memory import held_bytes, require_memory
 from cbct_splat.scan import Scan, checked
 from cbct_splat.stored import StoredViews, stamp
 
@@ -33,7 +33,6 @@ _READERS: dict[str, Callable[[Path], Recipe]] = {
     "*.pca": waygate.read_recipe,
     "*.log": bruker.read_recipe,
 }
-HELD_SHARE = 0.12  # of the spare memory: larger projections stay on disk
 OVERRIDES = (*CIRCLE, "angles_deg", "white_level", *TUBE, "spectrum")
 
 
@@ -144,7 +143,7 @@ def read_scan(
     """
     path = Path(path)
     binning, every = counts("binning and every", (binning, every), ("binning", "every"))
-    most = HELD_SHARE * spare_bytes(memory_gb)
+    most = held_bytes(memory_gb)
     if is_scan_file(path):
         given = checked_overrides(overrides)
         if other := set(given) - {*TUBE, "spectrum"}:
@@ -177,4 +176,6 @@ def _read_folder(path: Path, recipe: Recipe, binning: int) -> Scan:
         weakref.finalize(read, files.pop_all().close)
     changes = stamp(file_of(each) for each in (*sources, *recipe.flats, *recipe.darks))
     views = checked(StoredViews(read, np.arange(stack.count), geometry.detector_shape, changes))
-    return Scan(views, geometry, spectrum, recipe.grid, {"path": str(path), **notes_of(recipe), "binning": str(binning)})
+    return Scan(
+        views, geometry, spectrum, recipe.grid, {"path": str(path), **notes_of(recipe), "binning": str(binning)}
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 import zlib
 from pathlib import Path
 from typing import Any
@@ -30,40 +31,47 @@ def _rows(entries: dict[str, Any]) -> list[tuple[str, str]]:
     return [(name, f"{value:.5g}" if isinstance(value, float) else str(value)) for name, value in entries.items()]
 
 
-def write_report(result: Result, scan: Scan, fdk: np.ndarray | None, path: Path) -> None:
-    """`scan` is the one that `result` was made from, and `fdk` a volume on the same grid to show beside it."""
+def thinned(result: Result) -> Result:
+    """As much of the result as the page holds."""
     step = 1
-    while result.volume[::step, ::step, ::step].size > MOST_VOXELS:
+    while math.prod(-(-length // step) for length in result.grid.shape) > MOST_VOXELS:
         step += 1
-    thinned, info = (slice(None, None, step),) * 3, result.info
-    through, white = display_window(result.volume[thinned], result.energy_kev)
-    volumes = {"FDK": fdk, str(info.get("method", "result")): result.volume}
+    return result.part(*[slice(None, None, step)] * 3)
+
+
+def write_report(result: Result, scan: Scan, fdk: np.ndarray | None, path: Path) -> None:
+    """`scan` is the one that `result` was made from, and `fdk` a volume on the `thinned` grid to show beside it."""
+    shown, info = thinned(result), result.info
+    through, white = display_window(shown.volume, result.energy_kev)
+    if fdk is not None and result.energy_kev is None:  # blind values have a scale of their own
+        fdk = fdk * (white / display_window(fdk, None)[1])
+    volumes = {"FDK": fdk, str(info.get("method", "result")): shown.volume}
     summary = {"shape (z, y, x)": result.grid.shape, "voxel_mm": result.grid.voxel_mm, "energy_kev": result.energy_kev}
     summary |= {name: value for name, value in info.items() if not isinstance(value, dict)}
     page: dict[str, Any] = {
         "title": scan.notes.get("path", "Reconstruction"),
-        "step": step,
+        "step": round(shown.grid.voxel_mm / result.grid.voxel_mm),
         "through": through,
         "white": white,
         "water": result.energy_kev and float(material("water").per_mm(result.energy_kev)),
-        "volumes": [(name, _packed(volume[thinned], white)) for name, volume in volumes.items() if volume is not None],
+        "volumes": [(name, _packed(volume, white)) for name, volume in volumes.items() if volume is not None],
         "plots": [],
         "tables": [
             ("Result", _rows(summary)),
             *((name, _rows(value)) for name, value in info.items() if isinstance(value, dict) and value),
         ],
     }
-    if result.spectrum:
-        page["plots"].append(
-            ("Spectrum", "keV", result.spectrum.energies_kev.tolist(), result.spectrum.weights.tolist())
-        )
+    spectra = {"Spectrum as stated": result.spectrum}
+    if result.spectrum and result.calibration and result.calibration.changes_spectrum:
+        spectra["Spectrum as fitted"] = result.calibration.spectrum
+    page["plots"] += [
+        (name, "keV", each.energies_kev.tolist(), each.weights.tolist()) for name, each in spectra.items() if each
+    ]
     if result.model:
         views = np.arange(0, len(scan.geometry), -(-len(scan.geometry) // MISFIT_VIEWS))
-        misfit = to_host(scan.projections[views]) - result.project(
-            scan.geometry[views], backend=info.get("backend", "auto")
-        )
-        sparse = slice(None, None, max(misfit.shape[1:]) // 512 + 1)
-        page["material"], page["misfit"] = _packed(result.material()[thinned]), _packed(misfit[0, sparse, sparse])
+        some = scan[views].binned(max(-(-max(scan.geometry.detector_shape) // 512), info.get("fit_binning", 1)))
+        misfit = to_host(some.projections) - result.project(some.geometry, backend=info.get("backend", "auto"))
+        page["material"], page["misfit"] = _packed(shown.material()), _packed(misfit[0])
         page["plots"] += [
             ("Convergence: loss of a pixel", "step", result.history["step"].tolist(), result.history["loss"].tolist()),
             ("Misfit: median size in -log T", "view", views.tolist(), np.median(np.abs(misfit), axis=(1, 2)).tolist()),

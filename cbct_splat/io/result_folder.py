@@ -13,20 +13,23 @@ from typing import Any
 
 import numpy as np
 
-from cbct_splat.errors import InputError
+from cbct_splat.archives import read_arrays
+from cbct_splat.errors import InputError, positive
 from cbct_splat.gaussians import Gaussians
 from cbct_splat.grid import Grid
-from cbct_splat.archives import read_arrays
+from cbct_splat.io.calibration_file import CALIBRATION, read_calibration, write_calibration
 from cbct_splat.io.staging import refuse_existing, staged
+from cbct_splat.memory import held_bytes
 from cbct_splat.model import Model
 from cbct_splat.physics.curve import MaterialCurve
 from cbct_splat.physics.materials import Material
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.physics.tie import Tie
-from cbct_splat.result import Result
+from cbct_splat.result import SLAB_VOXELS, Result
+from cbct_splat.stored import DiskArray, fetch
 
 FORMAT_VERSION = 1
-MANIFEST, VOLUME, MODEL = "result.json", "volume.npy", "model.npz"
+MANIFEST, VOLUME, MODEL, FITTED = "result.json", "volume.npy", "model.npz", "fitted.npy"
 _GAUSSIANS = ("centres_mm", "factors_mm", "masses_mm2", "u")
 
 
@@ -42,7 +45,7 @@ def listed_files(folder: Path) -> list[str]:
 def check_destination(folder: Path, overwrite: bool, extras: Iterable[str] = ()) -> None:
     """Fail now, not after the work, if a result cannot go into `folder`."""
     if not overwrite:
-        refuse_existing(folder, (MANIFEST, VOLUME, MODEL, *extras))
+        refuse_existing(folder, (MANIFEST, VOLUME, MODEL, CALIBRATION, *extras))
     nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"cannot write into {folder}: {nearest} is not a folder that you may change")
@@ -53,7 +56,11 @@ def saving(result: Result, folder: Path, overwrite: bool) -> Iterator[Path]:
     """Save `result` along with whatever the block writes into the folder that it is given."""
     with staged(folder, overwrite, MANIFEST, listed_files(folder)) as scratch:
         yield scratch
-        np.save(scratch / VOLUME, result.volume)
+        _save_volume(result.volume, scratch / VOLUME)
+        if result.fitted_volume is not None:
+            _save_volume(result.fitted_volume, scratch / FITTED)
+        if result.calibration:
+            write_calibration(result.calibration, scratch / CALIBRATION)
         manifest: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "grid": asdict(result.grid),
@@ -61,7 +68,7 @@ def saving(result: Result, folder: Path, overwrite: bool) -> Iterator[Path]:
             "info": result.info,
             "history": {name: values.tolist() for name, values in result.history.items()},
             "spectrum": result.spectrum and {name: values.tolist() for name, values in asdict(result.spectrum).items()},
-            "model": result.model and _save_model(result.model, result.fitted_volume, scratch / MODEL),
+            "model": result.model and _save_model(result.model, result.coarse, scratch / MODEL),
             "files": sorted(entry.name for entry in scratch.iterdir()),
         }
         (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
@@ -72,21 +79,35 @@ def save(result: Result, folder: str | PathLike[str], overwrite: bool) -> None:
         pass
 
 
-def _save_model(model: Model, fitted_volume: np.ndarray | None, path: Path) -> dict[str, Any]:
+def _save_volume(volume: np.ndarray, path: Path) -> None:
+    file, step = DiskArray(path, volume.shape), max(SLAB_VOXELS // volume[0].size, 1)
+    for run in (slice(start, start + step) for start in range(0, len(volume), step)):
+        file.write(fetch(volume, run), run)
+
+
+def _load_volume(path: Path, grid: Grid) -> np.ndarray:
+    volume = np.load(path, mmap_mode="r", allow_pickle=False)
+    if (volume.shape, volume.dtype) != (grid.shape, np.float32):
+        raise InputError(f"{path.name} is {volume.dtype} of the shape {volume.shape}, not float32 of {grid.shape}")
+    return volume if volume.nbytes > held_bytes(None) else np.array(volume)
+
+
+def _save_model(model: Model, coarse: tuple[np.ndarray, Grid] | None, path: Path) -> dict[str, Any]:
     arrays = {name: getattr(model.gaussians, name) for name in _GAUSSIANS}
-    if fitted_volume is not None:
-        arrays["fitted_volume"] = fitted_volume
+    if coarse:
+        arrays["coarse_volume"] = coarse[0]
     np.savez(path, kept=model.kept, curve_u=model.curve.u, curve_shares=model.curve.shares, **arrays)
     return {
         "energy_kev": model.curve.energy_kev,
         "tied": model.tied,
+        "coarse_grid": coarse and asdict(coarse[1]),
         "basis": [asdict(each) for each in model.curve.basis],
         "tie": {name: values.tolist() for name, values in asdict(model.tie).items()},
     }
 
 
-def _load_model(entry: dict[str, Any], path: Path) -> tuple[Model, np.ndarray | None]:
-    arrays = read_arrays(path, (*_GAUSSIANS, "kept", "curve_u", "curve_shares"), ("fitted_volume",))
+def _load_model(entry: dict[str, Any], path: Path) -> tuple[Model, tuple[np.ndarray, Grid] | None]:
+    arrays = read_arrays(path, (*_GAUSSIANS, "kept", "curve_u", "curve_shares"), ("coarse_volume",))
     basis = tuple(
         Material(m["name"], tuple(m["elements"]), tuple(m["mass_fractions"]), m["density_g_cm3"])
         for m in entry["basis"]
@@ -94,7 +115,8 @@ def _load_model(entry: dict[str, Any], path: Path) -> tuple[Model, np.ndarray | 
     curve = MaterialCurve(basis, entry["energy_kev"], arrays["curve_u"], arrays["curve_shares"])
     tie = Tie(**{name: np.array(values) for name, values in entry["tie"].items()})
     gaussians = Gaussians(*(arrays[name] for name in _GAUSSIANS))
-    return Model(gaussians, curve, tie, arrays["kept"], entry["tied"]), arrays.get("fitted_volume")
+    coarse = (arrays["coarse_volume"], Grid(**entry["coarse_grid"])) if entry["coarse_grid"] else None
+    return Model(gaussians, curve, tie, arrays["kept"], entry["tied"]), coarse
 
 
 def load(folder: str | PathLike[str]) -> Result:
@@ -109,15 +131,20 @@ def load(folder: str | PathLike[str]) -> Result:
                 f"its format is version {manifest['format_version']}, "
                 f"and this cbct-splat reads up to {FORMAT_VERSION}: upgrade it"
             )
-        grid, volume = Grid(**manifest["grid"]), np.load(folder / VOLUME, mmap_mode="r", allow_pickle=False)
-        if volume.shape != grid.shape:
-            raise InputError(f"{VOLUME} has the shape {volume.shape}, and its grid {grid.shape}")
-        spectrum = Spectrum(**manifest["spectrum"]) if manifest["spectrum"] else None
-        model, fitted = _load_model(manifest["model"], folder / MODEL) if manifest["model"] else (None, None)
-        history = {name: np.array(values) for name, values in manifest["history"].items()}
+        grid, files = Grid(**manifest["grid"]), manifest["files"]
+        model, coarse = _load_model(manifest["model"], folder / MODEL) if manifest["model"] else (None, None)
         return Result(
-            np.array(volume), grid, manifest["energy_kev"], spectrum, model, history, manifest["info"], fitted
+            _load_volume(folder / VOLUME, grid),
+            grid,
+            None if manifest["energy_kev"] is None else positive("energy_kev", manifest["energy_kev"]),
+            Spectrum(**manifest["spectrum"]) if manifest["spectrum"] else None,
+            model,
+            {name: np.array(values) for name, values in manifest["history"].items()},
+            dict(manifest["info"]),
+            _load_volume(folder / FITTED, grid) if FITTED in files else None,
+            read_calibration(folder) if CALIBRATION in files else None,
+            coarse,
         )
-    except (KeyError, TypeError, ValueError, AttributeError, EOFError, OSError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, EOFError, OSError, RecursionError) as error:
         cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"cannot load the result in {folder}: {cause}") from error

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from cbct_splat.archives import read_arrays
 from cbct_splat.arrays import to_host
 from cbct_splat.errors import InputError
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
-from cbct_splat.archives import read_arrays
 from cbct_splat.io.staging import staged
 from cbct_splat.metrics import Simulation
 from cbct_splat.physics.spectrum import Spectrum

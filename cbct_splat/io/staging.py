@@ -10,6 +10,8 @@ from pathlib import Path
 
 from cbct_splat.errors import InputError
 
+PARTIAL = ".partial-"
+
 
 def refuse_existing(folder: Path, names: Iterable[str]) -> None:
     for name in names:
@@ -27,7 +29,7 @@ def staged(folder: Path, overwrite: bool, last: str = "", stale: Iterable[str] =
     in `stale` go too. Everything else in `folder` is left alone.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as scratch:
         yield Path(scratch)
         names = sorted((entry.name for entry in Path(scratch).iterdir()), key=lambda name: name == last)
         replaced = [*reversed(names), *stale]

@@ -1,4 +1,4 @@
-"""Volumes for other programs: ImageJ TIFF, NIfTI and a DICOM CT series.
+"""Volumes for other programs: ImageJ TIFF, NIfTI, OME-Zarr and a DICOM CT series. Each is written a little at a time.
 
 Values are Hounsfield units, or 1/mm where the scan had no spectrum. Our (x, y, z) are DICOM's patient axes (LPS).
 """
@@ -6,49 +6,91 @@ Values are Hounsfield units, or 1/mm where the scan had no spectrum. Our (x, y, 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cbct_splat import __version__
 from cbct_splat.result import Result
 
+ZARR_CHUNK = (64, 128, 128)
 
-def _values(result: Result) -> tuple[np.ndarray, str]:
-    if result.energy_kev is None:
-        return result.volume, "attenuation in 1/mm"
-    return result.hounsfield(), f"HU at {result.energy_kev:.1f} keV"
+
+def _label(result: Result) -> str:
+    if result.energy_kev is not None:
+        return f"HU at {result.energy_kev:.1f} keV"
+    return "relative attenuation" if result.calibration else "attenuation in 1/mm"
+
+
+def _values(result: Result) -> np.ndarray:
+    return result.volume if result.energy_kev is None else result.hounsfield()
+
+
+def _slices(result: Result) -> Iterator[np.ndarray]:
+    return (plane for slab in result.slabs() for plane in _values(slab))
 
 
 def write_tiff(result: Result, path: Path) -> None:
     import tifffile
 
-    (values, label), voxel = _values(result), result.grid.voxel_mm
-    metadata = {"axes": "ZYX", "spacing": voxel, "unit": "mm", "Info": label}
-    tifffile.imwrite(
-        path,
-        values,
-        imagej=True,
-        resolution=(1 / voxel, 1 / voxel),
-        metadata=metadata,
-        truncate=values.nbytes > 2**32 - 2**25,
-    )
+    shape, voxel = result.grid.shape, result.grid.voxel_mm
+    metadata = {"axes": "ZYX", "spacing": voxel, "unit": "mm", "Info": _label(result)}
+    layout = {"shape": shape, "dtype": np.float32, "truncate": 4 * math.prod(shape) > 2**32 - 2**25}
+    tifffile.imwrite(path, _slices(result), imagej=True, resolution=(1 / voxel, 1 / voxel), metadata=metadata, **layout)  # type: ignore[arg-type]
 
 
 def write_nifti(result: Result, path: Path) -> None:
     import nibabel
 
-    (values, label), affine = _values(result), np.diag([result.grid.voxel_mm] * 3 + [1.0])
+    header, affine = nibabel.Nifti1Header(), np.diag([result.grid.voxel_mm] * 3 + [1.0])
     affine[:3, 3] = result.grid.origin_mm
     affine[:2] *= -1  # NIfTI's axes are RAS
-    image = nibabel.Nifti1Image(values.T, affine)
-    image.set_qform(affine, "scanner")
-    image.set_sform(affine, "scanner")
-    image.header.set_xyzt_units("mm")
-    image.header["descrip"] = label
-    nibabel.save(image, path)
+    header.set_data_dtype(np.float32)
+    header.set_data_shape(result.grid.shape[::-1])
+    header.set_qform(affine, "scanner")
+    header.set_sform(affine, "scanner")
+    header.set_xyzt_units("mm")
+    header["descrip"] = _label(result)
+    with path.open("wb") as file:
+        header.write_to(file)
+        file.writelines(plane.tobytes() for plane in _slices(result))
+
+
+def write_zarr(result: Result, folder: Path) -> None:
+    """OME-Zarr 0.4, with each level half as fine as the one before, until one fits in a chunk or so."""
+    import zarr
+
+    group, grid, datasets = zarr.create_group(folder, zarr_format=2), result.grid, list[dict[str, Any]]()
+    finer: Any = None
+    while finer is None or max(finer.shape) > 2 * ZARR_CHUNK[1]:
+        keys: Any = {"name": "v2", "separator": "/"}
+        level = group.create_array(
+            str(len(datasets)), shape=grid.shape, chunks=ZARR_CHUNK, dtype="<f4", chunk_key_encoding=keys
+        )
+        for corner in product(*(range(0, *each) for each in zip(grid.shape, ZARR_CHUNK, strict=True))):
+            runs = tuple(slice(start, start + size) for start, size in zip(corner, ZARR_CHUNK, strict=True))
+            doubled = tuple(slice(2 * run.start, 2 * run.stop) for run in runs)
+            level[runs] = _values(result.part(*runs)) if finer is None else _halved(finer[doubled])
+        origin = result.grid.origin_mm[::-1] + (grid.voxel_mm - result.grid.voxel_mm) / 2
+        placing = [
+            {"type": "scale", "scale": [grid.voxel_mm] * 3},
+            {"type": "translation", "translation": origin.tolist()},
+        ]
+        datasets.append({"path": level.basename, "coordinateTransformations": placing})
+        finer, grid = level, grid.coarsened(2)
+    axes = [{"name": name, "type": "space", "unit": "millimeter"} for name in "zyx"]
+    group.attrs["multiscales"] = [{"version": "0.4", "name": _label(result), "axes": axes, "datasets": datasets}]
+
+
+def _halved(block: np.ndarray) -> np.ndarray:
+    block = np.pad(block, [(0, length % 2) for length in block.shape], "edge")
+    block = block[::2] + block[1::2]
+    block = block[:, ::2] + block[:, 1::2]
+    return (block[..., ::2] + block[..., 1::2]) / 8
 
 
 def write_dicom(result: Result, folder: Path) -> None:
@@ -56,9 +98,9 @@ def write_dicom(result: Result, folder: Path) -> None:
     from pydicom import Dataset, FileMetaDataset, uid
     from pydicom.valuerep import format_number_as_ds as decimal
 
-    values, grid, now = result.hounsfield(), result.grid, datetime.now()
-    intercept = min(math.floor(values.min()), -1024)
-    slope = max(math.ceil((float(values.max()) - intercept) / 65535), 1)
+    grid, now, ends = result.grid, datetime.now(), np.array([(each.min(), each.max()) for each in _slices(result)])
+    intercept = min(math.floor(ends.min()), -1024)
+    slope = max(math.ceil((float(ends.max()) - intercept) / 65535), 1)
     image = Dataset()
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
@@ -77,7 +119,7 @@ def write_dicom(result: Result, folder: Path) -> None:
         "StudyID": "1",
         "SeriesNumber": 1,
         "AcquisitionNumber": 1,
-        "SeriesDescription": f"HU at {result.energy_kev:.1f} keV",
+        "SeriesDescription": _label(result),
         "Manufacturer": "cbct-splat",
         "SoftwareVersions": __version__,
         "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
@@ -91,7 +133,7 @@ def write_dicom(result: Result, folder: Path) -> None:
     }.items():
         setattr(image, keyword, value)
     folder.mkdir()
-    for index, plane in enumerate(values):
+    for index, plane in enumerate(_slices(result)):
         position = grid.origin_mm + np.array([0, 0, index * grid.voxel_mm])
         image.InstanceNumber, image.ImagePositionPatient = index + 1, [decimal(each) for each in position.tolist()]
         image.set_pixel_data(
@@ -104,5 +146,6 @@ def write_dicom(result: Result, folder: Path) -> None:
 WRITERS: dict[str, tuple[str, Callable[[Result, Path], None]]] = {
     "tiff": ("volume.tif", write_tiff),
     "nifti": ("volume.nii", write_nifti),
+    "zarr": ("volume.ome.zarr", write_zarr),
     "dicom": ("dicom", write_dicom),
 }

@@ -11,6 +11,7 @@ import numpy as np
 from cbct_splat.errors import InputError, positive
 
 ENERGY_RANGE_KEV = (1.0, 800.0)  # what xraylib tabulates
+SOFTEST = "C2H4:0.94"  # no solid hardens the beam less than polyethylene
 
 # Everyday names: a NIST compound or a formula, and the density in g/cm^3 where NIST gives none.
 _KNOWN: dict[str, tuple[str, float | None]] = {

@@ -36,7 +36,9 @@ def _less(scan: Scan, offsets: np.ndarray) -> Scan:
     return scan.mapped(lambda images, views: images - (own[views] if own.ndim == 3 else own)) if offsets.any() else scan
 
 
-def _with_even_pixels(scan: Scan, given: Preparation, noise: float, checkpoint: Checkpoint) -> tuple[Scan, dict[str, Any]]:
+def _with_even_pixels(
+    scan: Scan, given: Preparation, noise: float, checkpoint: Checkpoint
+) -> tuple[Scan, dict[str, Any]]:
     found = checkpoint.restore("pixels")
     if "bad" not in found:
         found["bad"] = bad_pixels(scan.projections, noise) if given.bad_pixels else np.zeros((1, 1), bool)
@@ -46,7 +48,10 @@ def _with_even_pixels(scan: Scan, given: Preparation, noise: float, checkpoint: 
     if "pattern" not in found:
         found["pattern"] = ring_pattern(scan.projections, noise) if given.rings else np.zeros((1, 1))
         checkpoint.keep("pixels", lambda: found)
-    return _less(scan, found["pattern"]), {"bad_pixels": int(found["bad"].sum()), "ring_rms": float(found["pattern"].std())}
+    return _less(scan, found["pattern"]), {
+        "bad_pixels": int(found["bad"].sum()),
+        "ring_rms": float(found["pattern"].std()),
+    }
 
 
 def prepare(

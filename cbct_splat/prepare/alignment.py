@@ -45,7 +45,7 @@ class Alignment(NamedTuple):
             vectors[:, :2] += orbit.centre
         along, down = vectors[:, 2].copy(), vectors[:, 3].copy()
         vectors[:, 1] -= self.axis_shift_px * (down if orbit.is_sideways else along)
-        aspect = np.linalg.norm(along[0]) / np.linalg.norm(down[0])
+        aspect = geometry.pitch_mm[1] / geometry.pitch_mm[0]
         cos, sin = np.cos(np.radians(self.roll_deg)), np.sin(np.radians(self.roll_deg))
         vectors[:, 2], vectors[:, 3] = cos * along + sin * aspect * down, cos * down - sin / aspect * along
         return ConeBeam(vectors.reshape(-1, 12), geometry.detector_shape)
@@ -58,7 +58,7 @@ class _Pairs:
         orbit, rng = Orbit.of(geometry), np.random.default_rng(0)
         self.projections, self.sideways = projections, orbit.is_sideways
         self.shape = np.array(geometry.detector_shape)[:, None, None]
-        self.aspect = np.linalg.norm(geometry.column_steps[0]) / np.linalg.norm(geometry.row_steps[0])
+        self.aspect = geometry.pitch_mm[1] / geometry.pitch_mm[0]
         field, order = orbit.field_of_view(), np.argsort(orbit.angles)
         radius, angles = float(np.median(orbit.radii)), orbit.angles[order]
         fan = np.arcsin(min((field.size_mm * (1 - np.abs(orbit.axis))).max() / 2 / radius, 1))
