@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import math
 import shutil
@@ -12,9 +13,11 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, astuple, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from cbct_splat import __version__
@@ -22,7 +25,6 @@ from cbct_splat.analytic.fdk import Filtering, fdk_volume, named_window
 from cbct_splat.analytic.inpainting import inpainted_volume
 from cbct_splat.arrays import to_host
 from cbct_splat.backends.protocol import Backend
-from cbct_splat.calibrate import doubt_voltage
 from cbct_splat.calibration import Calibration
 from cbct_splat.checkpoint import Checkpoint
 from cbct_splat.fit.sharpen import Sharpening
@@ -61,18 +63,23 @@ class Job:
 
     def run(self, memory_gb: float | None, folder: Path | None, progress: bool | None) -> Result:
         start, key = time.perf_counter(), self._key() if folder else "job"
-        earlier = [int(each.suffix[1:]) for each in folder.glob(f"{key}.*[0-9]")] if folder else []
+        earlier = [int(each.suffix[1:]) for each in folder.glob(f"{key}-*[0-9]")] if folder else []
         how = plan(self.scan, self.grid, self.method, self.settings, memory_gb, self.backend, earlier)
         with ExitStack() as stack:
             own = Path(tempfile.mkdtemp(prefix="cbct-splat-")) if how.streamed and not folder else None
             if own:
                 stack.callback(shutil.rmtree, own, ignore_errors=True)  # on POSIX a mapped volume outlives its name
             parent = folder or own
-            checkpoint = Checkpoint(parent and parent / f"{key}.{how.coarsening}")
+            checkpoint = Checkpoint(parent and parent / f"{key}-{how.every}.{how.coarsening}")
             shown = progress if self.method == "splat" or how.streamed else False
             bar = tqdm(total=1.0, bar_format=BAR, disable=None if shown is None else not shown, mininterval=0.5)
             stack.enter_context(bar)
-            result = self._result(how, checkpoint, lambda done: bar.update(max(done - bar.n, 0)))
+            stack.enter_context(threadpool_limits(1, "blas"))  # its idle threads spin, and take cores from the kernels
+            backend = copy.copy(self.backend)
+            backend.batch_pixels = how.batch_pixels
+            result = replace(self, backend=backend)._result(
+                how, checkpoint, lambda done: bar.update(max(done - bar.n, 0))
+            )
         if own:
             weakref.finalize(result.volume, shutil.rmtree, own, ignore_errors=True)
         seconds = time.perf_counter() - start
@@ -95,14 +102,15 @@ class Job:
         backend, scan = self.backend, self.scan
         if how.streamed:
             pixels, voxels = scan.projections.size / how.matching**2, math.prod(self.grid.shape)
-            checkpoint.require_space(4 * (voxels + max(pixels, voxels) + pixels / how.coarsening**2))
+            checkpoint.require_space(4 * (voxels + max(pixels, voxels) + pixels / how.coarsening**2 / how.every))
         if not how.streamed and (how.binning == 1 or (not scan.is_stored and how.holds(scan.projections.size))):
-            scan = scan.with_projections(backend.resident(scan.projections))
+            scan = scan.with_projections(backend.resident(scan.loaded().projections))
         elif not scan.is_stored:  # so that no step copies it whole
             scan = scan.with_projections(StoredViews.of(scan.projections, ""))
-        scan, binned, found = prepare(
-            scan, self.preparation, how.binning, lambda each, by: binned_in_memory(each, by, checkpoint), checkpoint
-        )
+        if scan.is_stored:
+            scan = scan.with_projections(replace(scan.projections, readers=how.readers))
+        load_binned = partial(binned_in_memory, checkpoint=checkpoint)
+        scan, binned, found = prepare(scan, self.preparation, how.binning, how.every, load_binned, checkpoint)
         binned = binned.with_projections(backend.resident(binned.projections))
         fine = scan.binned(how.matching) if how.streamed else None
         del scan
@@ -122,9 +130,6 @@ class Job:
         elif self.energy_kev is not None:
             result = result.at_energy(self.energy_kev)
         result.info.update(preparation=found, scan=self.scan.notes, pixel_mm=self.scan.geometry.pitch_mm)
-        if result.calibration:
-            doubt = doubt_voltage(result.calibration)
-            result.info["calibration"] = result.calibration.summary() | ({"doubt": doubt} if doubt else {})
         return result
 
     def _filtering(self) -> Filtering:
@@ -151,7 +156,14 @@ class Job:
             volume = fdk_volume(beam.applied_to(scan) if beam else scan, grid, backend, self._filtering())
         energy, spectrum = (beam.energy_kev, beam.stated) if beam and not beam.blind else (None, None)
         volume = to_host(volume).astype(np.float32, copy=False)
-        return Result(volume, grid, energy, spectrum, info={"window": self.window}, calibration=beam)
+        return Result(
+            volume,
+            grid,
+            energy,
+            spectrum,
+            info={"window": self.window, "calibration": beam.summary() if beam else {}},
+            calibration=beam,
+        )
 
     def _streamed(
         self, coarse: Result, scan: Scan, how: Plan, checkpoint: Checkpoint, progress: Callable[[float], object]

@@ -6,7 +6,9 @@ import psutil
 
 from cbct_splat.errors import InputError, positive
 
-PROGRAM_BYTES = 0.36e9  # Python, the libraries and the compiled kernels
+# Python, the libraries and the kernels; and the same in the one run that compiles the CPU's kernels.
+PROGRAM_BYTES, COMPILING_BYTES = 0.28e9, 0.42e9
+LEAST_GB = 0.32
 HELD_SHARE = 0.12  # of the spare memory: a larger scan or volume stays on disk
 SAFE_SHARE = 0.85  # of the rest: the allocator holds on to some
 
@@ -19,9 +21,10 @@ def spare_bytes(memory_gb: float | None) -> float:
     """What arrays may take, if the whole process is to stay within `memory_gb` and within what is free."""
     if memory_gb is None:
         return SAFE_SHARE * free_bytes()
-    if positive("memory_gb", memory_gb) * 1e9 < PROGRAM_BYTES + 0.04e9:
-        raise InputError(f"the program itself takes about {PROGRAM_BYTES / 1e9:g} GB of memory: allow at least 0.4")
-    return SAFE_SHARE * min(memory_gb * 1e9 - PROGRAM_BYTES, free_bytes())
+    if positive("memory_gb", memory_gb) < LEAST_GB:
+        raise InputError(f"the program itself takes {PROGRAM_BYTES / 1e9:g} GB of memory: allow at least {LEAST_GB}")
+    limit = memory_gb * 1e9
+    return SAFE_SHARE * min(max(limit - COMPILING_BYTES, (limit - PROGRAM_BYTES) / 2), free_bytes())
 
 
 def held_bytes(memory_gb: float | None) -> float:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cbct_splat.backends.protocol import Backend
-from cbct_splat.errors import InputError, positive
+from cbct_splat.calibrate import MANY_VIEWS
+from cbct_splat.calibrate.evidence import VIEW_PIXELS
+from cbct_splat.errors import InputError
 from cbct_splat.estimates import estimate_noise
 from cbct_splat.fit.domain import OVERHANG, matching_binning, working_grid
 from cbct_splat.grid import Grid
@@ -15,26 +18,28 @@ from cbct_splat.memory import spare_bytes
 from cbct_splat.orbit import Orbit
 from cbct_splat.scan import Scan
 from cbct_splat.settings import Settings
-from cbct_splat.stored import READERS
 
-# A larger fit would take much longer and gain little. Effort above 1 raises both.
-FIT_VOXELS, FIT_PIXELS = 330**3, 400e6
+FIT_VOXELS, FIT_PIXELS = 330**3, 400e6  # a larger fit takes hours on a CPU. Effort above 1 raises both
 HELD_VOXELS = 1100**3  # the kernels index a padded volume with 32-bit integers
-# How many float32 copies each method holds at its peak: of the scan as it is fitted, and of the volume.
-COPIES = {"splat": (4.0, 20), "fdk": (3.0, 2), "li": (3.0, 8), "nmar": (3.0, 8)}
-VIEW_COPIES = 30 + 5 * READERS  # of one view at full resolution, while its pixels are examined
-BATCH_COPIES = 20  # of a batch of views in the fit
+VIEWS_PER_VOXEL, LEAST_VIEWS = 1.5, 100  # that a fit on binned data keeps, for each voxel across
+# How many float32 copies are alive at the peak: for each method, of the scan as it is fitted and of the volume;
+# of a batch of views; of the views that calibrate; of one full view while its pixels are examined, and for each reader.
+COPIES = {"splat": (4, 20), "fdk": (3, 2), "li": (3, 8), "nmar": (3, 8)}
+BATCH_COPIES, SAMPLE_COPIES, VIEW_COPIES, READER_COPIES = 20, 30, 30, 5
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The fit runs on pixels `matching` x `coarsening` times as wide as the scan's, and on voxels `coarsening` times
-    as wide as the volume's. If `streamed`, a pass at full resolution follows, with `spare_bytes` to work in."""
+    """The fit runs on `every` so many views, on pixels `matching` x `coarsening` times as wide as the scan's, and on
+    voxels `coarsening` times as wide as the volume's. If `streamed`, a pass at full resolution follows."""
 
-    matching: int
-    coarsening: int
-    streamed: bool
     spare_bytes: float
+    batch_pixels: int
+    readers: int
+    matching: int
+    coarsening: int = 1
+    every: int = 1
+    streamed: bool = False
 
     @property
     def binning(self) -> int:
@@ -55,52 +60,58 @@ def plan(
     earlier: Sequence[int] = (),
 ) -> Plan:
     """The least coarsening that fits, unless a stopped run of this job used one of `earlier` that still does."""
-    geometry, matching = scan.geometry, matching_binning(scan, grid)
-    spare = min(spare_bytes(memory_gb), 0.9 * backend.free_bytes())
+    geometry, spare = scan.geometry, min(spare_bytes(memory_gb), 0.9 * backend.free_bytes())
     view, wanted = math.prod(geometry.detector_shape), math.prod(grid.shape)
-    if 4 * VIEW_COPIES * view > spare:
-        raise _too_large(f"a detector of {geometry.detector_shape}", 4 * VIEW_COPIES * view, spare, memory_gb)
+    readers = int(min((spare / (4 * view) - VIEW_COPIES) / READER_COPIES, os.cpu_count() or 1, 8))
+    if readers < 1:
+        raise _too_large(f"a detector of {geometry.detector_shape}", 4 * (VIEW_COPIES + READER_COPIES) * view, spare)
+    whole = Plan(
+        spare, int(min(backend.batch_pixels, 0.1 * spare / (4 * BATCH_COPIES))), readers, matching_binning(scan, grid)
+    )
 
-    def needed(coarsening: int, voxels: float) -> float:
-        pixels = math.prod(geometry.binned(matching * coarsening).detector_shape)
-        copies, batch = COPIES[method], min(max(8 * pixels, backend.batch_pixels), len(geometry) * pixels)
-        return 4 * (copies[0] * len(geometry) * pixels + copies[1] * voxels + BATCH_COPIES * batch)
+    def sizes(how: Plan) -> tuple[int, int]:
+        return len(geometry[:: how.every]), math.prod(geometry[:1].binned(how.binning).detector_shape)
 
-    def fits(coarsening: int, voxels: float) -> bool:
-        pixels = len(geometry) * math.prod(geometry.binned(matching * coarsening).detector_shape)
-        large = max(voxels / FIT_VOXELS, pixels / FIT_PIXELS) > max(settings.effort, 1) and not settings.fit_binning
-        return needed(coarsening, voxels) <= spare and voxels <= HELD_VOXELS and not (large and method == "splat")
+    def needed(how: Plan, voxels: float) -> float:
+        views, pixels = sizes(how)
+        batch = BATCH_COPIES * min(max(8 * pixels, how.batch_pixels), views * pixels)
+        sample = SAMPLE_COPIES * MANY_VIEWS * min(pixels, 2 * VIEW_PIXELS) * (method == "splat")
+        return 4 * (COPIES[method][0] * views * pixels + COPIES[method][1] * voxels + max(batch, sample))
 
-    if method != "splat":
-        if fits(1, wanted):
-            return Plan(matching, 1, False, spare)
-        if method != "fdk":
-            raise _too_large(f"{method} on a volume of {grid.shape}", needed(1, wanted), spare, memory_gb)
-    field = Orbit.of(geometry).field_of_view()
-    bound = 2 * wanted + OVERHANG**3 * math.prod(field.size_mm / max(grid.voxel_mm, 0.7 * field.voxel_mm) + 2)
-    if method == "splat" and not settings.fit_binning and not earlier and fits(1, bound):
-        return Plan(matching, 1, False, spare)
+    def fits(how: Plan, voxels: float) -> bool:
+        slow = max(voxels / FIT_VOXELS, math.prod(sizes(how)) / FIT_PIXELS) > max(settings.effort, 1)
+        refused = slow and method == "splat" and not settings.fit_binning
+        return needed(how, voxels) <= spare and voxels <= HELD_VOXELS and not refused
 
-    whole = working_grid(scan, grid, estimate_noise(scan), backend) if method == "splat" else Grid((1, 1, 1), 1.0)
-    # Streamed FDK fits nothing, and bins the scan only to find its air and its axis.
-    first = settings.fit_binning or (1 if method == "splat" else max(math.isqrt(view) // matching // 256, 1))
-    for coarsening in (
-        *earlier,
-        *range(
-            first, first + 1 if settings.fit_binning else max(first, max(geometry.detector_shape) // matching // 24) + 1
-        ),
-    ):
-        voxels = math.prod(whole.coarsened(coarsening).shape)
-        if fits(coarsening, voxels):
-            held = method == "splat" and coarsening == 1 and needed(1, voxels) + 16 * wanted <= spare
-            return Plan(matching, coarsening, not held, spare)
-    raise _too_large(f"the fit at a binning of {coarsening}", needed(coarsening, voxels), spare, memory_gb)
+    if method == "splat":
+        field = Orbit.of(geometry).field_of_view()
+        bound = 2 * wanted + OVERHANG**3 * math.prod(field.size_mm / max(grid.voxel_mm, 0.7 * field.voxel_mm) + 2)
+        if not (settings.fit_binning or earlier) and fits(whole, bound):
+            return whole
+        fitted, first = working_grid(scan, grid, estimate_noise(scan), backend), settings.fit_binning or 1
+    elif fits(whole, wanted):
+        return whole
+    elif method == "fdk":  # which bins only to find the air and the axis
+        fitted, first = Grid((1, 1, 1), 1.0), max(math.isqrt(view) // whole.matching // 256, 1)
+    else:
+        raise _too_large(f"{method} on a volume of {grid.shape}", needed(whole, wanted), spare)
+
+    last = max(first, max(geometry.detector_shape) // whole.matching // 24 * (not settings.fit_binning))
+    for coarsening in (*earlier, *range(first, last + 1)):
+        coarse = fitted.coarsened(coarsening).shape
+        held = method == "splat" and coarsening == 1 and needed(whole, math.prod(coarse)) + 16 * wanted <= spare
+        if held and fits(whole, math.prod(coarse)):
+            return whole
+        views = max(VIEWS_PER_VOXEL * sorted(coarse)[1], LEAST_VIEWS)
+        every = max(int(Orbit.of(geometry).views_of_a_point() / views), 1)
+        if fits(how := replace(whole, coarsening=coarsening, every=every, streamed=True), math.prod(coarse)):
+            return how
+    raise _too_large(f"the fit at a binning of {coarsening}", needed(how, math.prod(coarse)), spare)
 
 
-def _too_large(what: str, needed: float, spare: float, memory_gb: float | None) -> InputError:
-    short = (needed - spare) / 1e9
-    advice = f"allow {positive('memory_gb', memory_gb) + short + 0.01:.2f} GB" if memory_gb else "free some memory"
+def _too_large(what: str, needed: float, spare: float) -> InputError:
+    cause = f"needs {needed / 1e9:.3g} GB of memory besides the program, and has {spare / 1e9:.3g}"
     return InputError(
-        f"{what} needs about {short:.2g} GB of memory more than there is, or is over the limit of 1100^3 voxels in "
-        f"one piece: {advice}, bin the scan (--bin), skip views (--every) or take larger voxels"
+        f"{what} {cause if needed > spare else 'is over the limit of 1100^3 voxels in one piece'}: "
+        "allow more memory (--memory-gb), bin the scan (--bin), skip views (--every) or take larger voxels"
     )

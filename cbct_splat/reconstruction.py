@@ -64,9 +64,11 @@ def reconstruct(
     if preset is not None and settings is not None:
         raise InputError("give a preset or settings, not both: Settings.preset(name, ...) changes a preset")
     for name, value, kinds in (
-        ("grid", grid, Grid | None), ("settings", settings, Settings | None),
-        ("preparation", preparation, Preparation | bool), ("calibration", calibration, Calibration | str | PathLike | None),
-    ):  # fmt: skip
+        ("grid", grid, Grid | None),
+        ("settings", settings, Settings | None),
+        ("preparation", preparation, Preparation | bool),
+        ("calibration", calibration, Calibration | str | PathLike | None),
+    ):
         if not isinstance(value, kinds):
             raise InputError(f"{name} must be a {name.capitalize()}, not {type(value).__name__}")
     if not isinstance(scan, Scan | str | PathLike):

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from cbct_splat.arrays import to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.calibrate import refined
+from cbct_splat.calibrate.contents import Contents
+from cbct_splat.calibrate.voltage import voltage_doubt
 from cbct_splat.calibration import Calibration
 from cbct_splat.checkpoint import Checkpoint, State
 from cbct_splat.fit.detail import DetailPass, dense_share
@@ -64,7 +68,12 @@ class Splat:
 
         gaussians = Gaussians.from_table(to_host(table), materials.u())
         model = Model(gaussians, materials.curve, materials.tie(), to_host(kept), settings.material != "free")
-        info = {"estimates": {"noise_in_air": found.noise, "bulk_per_mm": found.bulk_per_mm}}
+        estimates = {"noise_in_air": found.noise, "bulk_per_mm": found.bulk_per_mm}
+        info: dict[str, Any] = {"estimates": estimates, "calibration": calibration.summary()}
+        contents = Contents.of(table, found, materials.prior, backend) if calibrate else None
+        if contents and (doubt := voltage_doubt(calibration, contents, self.named)):
+            logging.getLogger(__name__).warning("Warning: %s", doubt)
+            info["doubt"] = doubt
         energy, spectrum = (None, None) if calibration.blind else (calibration.energy_kev, calibration.stated)
         volume = to_host(volume).astype(np.float32)
         return Result(volume, grid, energy, spectrum, model, fit.history, info, calibration=calibration)

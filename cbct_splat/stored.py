@@ -15,8 +15,6 @@ import numpy as np
 
 from cbct_splat.arrays import to_host
 
-READERS = min(os.cpu_count() or 1, 8)  # threads, each with one view in hand
-
 
 def fetch(array: Any, index: Any) -> np.ndarray:
     """A float32 copy of a part of an array. A read-only memory map gives back the pages that this touched."""
@@ -50,6 +48,7 @@ class StoredViews:
     views: np.ndarray
     image_shape: tuple[int, ...]
     stamp: str
+    readers: int = 2  # threads, each with one view in hand
     dtype = np.dtype(np.float32)
     ndim = 3
 
@@ -80,7 +79,7 @@ class StoredViews:
         def load(place: int) -> None:
             out[place] = self[place]
 
-        pool = ThreadPoolExecutor(READERS)
+        pool = ThreadPoolExecutor(self.readers)
         try:
             list(pool.map(load, range(len(out))))
         finally:
@@ -93,7 +92,7 @@ class StoredViews:
         def read(place: int) -> np.ndarray:
             return change(self[place][None], slice(place, place + 1))[0]
 
-        return StoredViews(read, np.arange(len(self)), image_shape, self.stamp)
+        return replace(self, read=read, views=np.arange(len(self)), image_shape=image_shape)
 
 
 class DiskArray:

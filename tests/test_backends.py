@@ -105,8 +105,10 @@ def test_opaque_rays_do_not_overflow(any_backend):
         {"settings": cs.Settings.paper(steps=50, gaussians=100, final_gaussians=130, densify_every=20)},
         {"method": "fdk"},
         {"method": "nmar"},
+        {"settings": replace(SMALL, fit_binning=2)},
+        {"settings": SMALL, "blind": True},
     ],
-    ids=["default", "named-region", "paper", "fdk", "nmar"],
+    ids=["default", "named-region", "paper", "fdk", "nmar", "streamed", "blind"],
 )
 @pytest.mark.parametrize("device", ["cuda_on_host", "card"])
 def test_a_whole_reconstruction_on_cuda_matches_the_cpu(request, simulated, device, options):

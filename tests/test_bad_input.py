@@ -54,6 +54,11 @@ SLIPS = {
     "smoothing must be a number": lambda: cs.Settings(smoothing=float("nan")),
     "limit is 5,000,000": lambda: cs.Settings(gaussians=10**9),
     "GB of memory": lambda: cs.simulate("lung", 1100),
+    "allow at least": lambda: cs.reconstruct(SCAN, memory_gb=0.1),
+    "must be a Settings, not dict": lambda: cs.reconstruct(SCAN, settings={"steps": 5}),
+    "only the splat method does": lambda: cs.reconstruct(SCAN, method="fdk", blind=True),
+    "neither materials nor": lambda: cs.reconstruct(SCAN, blind=True, materials=["Fe"]),
+    "cannot read the calibration": lambda: cs.reconstruct(SCAN, calibration="no/such/file"),
     "does not exist": lambda: cs.reconstruct("no/such/folder"),
 }
 
@@ -69,11 +74,11 @@ def test_transmission_given_as_line_integrals(lung):
         cs.reconstruct(replace(lung.scan, projections=np.exp(-lung.scan.projections)))
 
 
-def test_a_job_too_large_for_memory_is_refused(monkeypatch):
-    cpu = cs.get_backend("cpu")
-    monkeypatch.setattr(cpu, "free_bytes", lambda: 10**9)
+def test_a_job_too_large_for_the_memory_or_the_disk_is_refused():
     with pytest.raises(cs.InputError, match="GB of memory"):
-        cs.reconstruct(SCAN, cs.Grid((800, 800, 800), 0.05), cpu)
+        cs.reconstruct(SCAN, cs.Grid((800, 800, 800), 0.05), method="nmar", memory_gb=1)
+    with pytest.raises(cs.InputError, match="GB of disk"):
+        cs.reconstruct(SCAN, cs.Grid((8000, 8000, 8000), 0.005))
 
 
 @pytest.mark.parametrize("views", [1, 2, 5])

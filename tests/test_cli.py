@@ -54,6 +54,7 @@ def test_a_scanners_folder_becomes_files_for_the_viewer(tmp_path, command):
         "volume.nii",
         "dicom",
         "model.npz",
+        "calibration.json",
         "result.json",
         "report.html",
     }

@@ -66,10 +66,25 @@ def test_overrides_win_over_the_file(tmp_path, small):
     assert scan.geometry.sources[0, 0] == 150
 
 
-def test_a_scan_too_large_for_memory_is_binned_and_says_so(tmp_path, small):
-    vendors.nikon(tmp_path, small, 30)
-    scan = cs.read_scan(tmp_path, memory_bytes=200_000)
-    assert scan.projections.shape == (12, 8, 10) and "2 x 2" in scan.notes["assumed (binning)"]
+@pytest.mark.parametrize("write", vendors.ALL)
+def test_a_scan_that_is_large_for_the_memory_stays_on_disk(tmp_path, small, write, monkeypatch):
+    write(tmp_path, small, 30)
+    held = cs.read_scan(tmp_path, binning=2, every=2)
+    monkeypatch.setattr("cbct_splat.memory.HELD_SHARE", 0)
+    stored = cs.read_scan(tmp_path, binning=2, every=2)
+    assert stored.is_stored and not held.is_stored
+    np.testing.assert_array_equal(stored[1:4].loaded().projections, held.projections[1:4])
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("layout", [np.float16, ">f8", np.asfortranarray], ids=["half", "big-endian", "by-columns"])
+def test_a_large_scan_file_stays_on_disk(tmp_path, small, save, layout, monkeypatch):
+    projections = layout(small.projections) if layout is np.asfortranarray else small.projections.astype(layout)
+    save(tmp_path / "scan.npz", vectors=small.geometry.vectors, projections=projections)
+    monkeypatch.setattr("cbct_splat.memory.HELD_SHARE", 0)
+    stored = cs.read_scan(tmp_path / "scan.npz")
+    assert stored.is_stored
+    np.testing.assert_array_equal(stored.loaded().projections, projections)
 
 
 @pytest.mark.parametrize("write", vendors.ALL)

@@ -100,7 +100,7 @@ def test_gradient_of_the_whole_objective(reference, rng, settings):
     objective = Objective(Rays.of(scan, 0.05, np.inf, settings.ray_weights, reference), beam, GRID, settings, reference)
 
     def evaluate(at):
-        return objective(at, slice(0, 2), np.random.default_rng(1))
+        return objective(at, slice(0, 2), 1)
 
     assert_gradient(lambda t: evaluate(t)[0].sum(), table, evaluate(table)[1], rng, tolerance=1e-4)
 

@@ -22,7 +22,7 @@ def page(tmp_path_factory, lung, lung_result):
         pytest.skip("needs Chromium or Chrome on the PATH")
     path, notes = tmp_path_factory.mktemp("report") / "report.html", {"path": NAME, NAME: NAME}
     result = replace(lung_result, info=lung_result.info | {"scan": notes})
-    write_report(result, replace(lung.scan, notes=notes), cs.fdk(lung.scan), path)
+    write_report(result, result, replace(lung.scan, notes=notes), cs.fdk(lung.scan), path)
     with sync_playwright() as playwright:
         page, page.trouble = playwright.chromium.launch(executable_path=browser).new_page(), []
         page.on("pageerror", lambda error: page.trouble.append(error))
@@ -36,7 +36,7 @@ def test_it_has_every_part_and_fetches_nothing(page):
     assert page.trouble == []
     assert page.locator("#planes canvas").count() == 9
     assert [title.split(":")[0] for title in page.locator("#plots h2").all_text_contents()] == [
-        "Spectrum",
+        "Spectrum as stated",
         "Convergence",
         "Misfit",
         "Misfit of view 0",

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import SimpleITK
 import tifffile
+import zarr
 from scenes import block
 
 import cbct_splat as cs
@@ -18,6 +19,11 @@ BALL, ROD, PORE = (5.4, -2.4, 0), (-6, 0, -5), (0, 4.8, 3)
 @pytest.fixture(scope="module")
 def result():
     return cs.reconstruct(cs.simulate(block("water", "Fe"), 28, grid=GRID).scan, preset="fast")
+
+
+@pytest.fixture(autouse=True)
+def thin_slabs(monkeypatch):
+    monkeypatch.setattr("cbct_splat.result.SLAB_VOXELS", 2000)
 
 
 def test_a_result_comes_back_whole(tmp_path, result):
@@ -51,7 +57,7 @@ def test_a_failed_save_keeps_the_earlier_result(tmp_path, result):
     with pytest.raises(OSError, match="full"), saving(replace(result, volume=0 * result.volume), tmp_path, True):
         raise OSError("the disk is full")
     np.testing.assert_array_equal(cs.load(tmp_path).volume, result.volume)
-    assert len(list(tmp_path.iterdir())) == 3
+    assert len(list(tmp_path.iterdir())) == 4
 
 
 @pytest.mark.parametrize(
@@ -99,3 +105,16 @@ def test_imagej_gets_a_calibrated_stack(tmp_path, result):
     with tifffile.TiffFile(tmp_path / "volume.tif") as tiff:
         assert [tiff.imagej_metadata[key] for key in ("slices", "spacing", "unit")] == [20, 1.1, "mm"]
         assert tiff.pages.first.resolution == pytest.approx((1 / 1.1, 1 / 1.1))
+
+
+def test_ome_zarr_has_the_values_their_places_and_a_pyramid(tmp_path, result, monkeypatch):
+    monkeypatch.setattr("cbct_splat.io.viewers.ZARR_CHUNK", (8, 4, 16))
+    WRITERS["zarr"][1](result, tmp_path / "volume.ome.zarr")
+    group = zarr.open_group(tmp_path / "volume.ome.zarr", mode="r")
+    (image,) = group.attrs["multiscales"]
+    assert [group[level["path"]].shape for level in image["datasets"]] == [(20, 24, 28), (10, 12, 14), (5, 6, 7)]
+    np.testing.assert_array_equal(group["0"][:], result.hounsfield())
+    means = result.hounsfield().reshape(5, 4, 6, 4, 7, 4).mean(axis=(1, 3, 5))
+    np.testing.assert_allclose(group["2"][:], means, rtol=1e-4, atol=0.01)
+    scale, shift = image["datasets"][2]["coordinateTransformations"]
+    assert scale["scale"] == [4.4] * 3 and shift["translation"] == pytest.approx(GRID.coarsened(4).origin_mm[::-1])

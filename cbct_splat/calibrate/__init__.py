@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +9,8 @@ import numpy as np
 
 from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend
-from cbct_splat.calibrate.evidence import Contents, Evidence
+from cbct_splat.calibrate.contents import Contents
+from cbct_splat.calibrate.evidence import Evidence
 from cbct_splat.calibrate.search import Search
 from cbct_splat.calibration import Calibration
 from cbct_splat.fit.material import FreeMaterial
@@ -71,23 +71,3 @@ def _changed(now: Calibration, best: Calibration, evidence: Evidence) -> Calibra
     if bool(best.scatter) == bool(now.scatter) and float(abs(after - before).sum()) < SETTLED * float(before.sum()):
         return None
     return replace(best, scatter=replace(best.scatter, air=evidence.air_level(primary))) if best.scatter else best
-
-
-def doubt_voltage(calibration: Calibration) -> str | None:
-    """Warn, and say why, if no usual filter or detector could make the stated tube give the beam that was found."""
-    stated, found = calibration.stated, calibration.spectrum
-    if calibration.blind or not calibration.changes_spectrum:
-        return None
-    kvp = stated.energies_kev[-1]
-    if found.mean_kev > max(0.72 * kvp, 1.1 * stated.mean_kev):
-        doubt = "harder"
-    elif found.mean_kev < min(0.3 * kvp, 0.9 * stated.mean_kev):
-        doubt = "softer"
-    else:
-        return None
-    text = (
-        f"the scan's beam is {doubt} than a tube at {kvp:.0f} kV usually gives: its mean is {found.mean_kev:.0f} keV. "
-        "Check the voltage, as values are unreliable without it"
-    )
-    logging.getLogger(__name__).warning("Doubt: %s", text)
-    return text

@@ -6,61 +6,30 @@ result should pass three tests: views agree with each other, air is even, and a 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy import ndimage
 
 from cbct_splat.arrays import Array, to_host
 from cbct_splat.backends.protocol import Backend
+from cbct_splat.calibrate.contents import Contents
 from cbct_splat.calibrate.pairs import pair_conditions
 from cbct_splat.calibration import Calibration
 from cbct_splat.fit.rays import squared_steps
 from cbct_splat.fit.survey import Survey
-from cbct_splat.gaussians import SAMPLE_BLUR, values_under
 from cbct_splat.orbit import Orbit
 from cbct_splat.physics.curve import MaterialCurve, relative_attenuation
 from cbct_splat.physics.materials import SOFTEST, material
 from cbct_splat.physics.tie import Tie
 from cbct_splat.projectors import VoxelProjector
 from cbct_splat.scan import Scan, bin_means
+from cbct_splat.scatter import Scatter
 
 VIEW_PIXELS = 160**2  # a sampled view is binned to about this
 EDGE_ERROR, SUM_ERROR, AIR_ERROR = 0.03, 3e-4, 2e-4  # of a pixel for each unit of step; of a sum, relative; of air
 SOLID_ERROR = 0.005  # of a ray through a uniform solid, relative
 AIR_BLOCK = 4  # cells a side
-
-
-@dataclass(frozen=True)
-class Contents:
-    """What the Gaussians say of the object.
-
-    `table` has a channel for each of the tie's `knots` that is present, and a last one for the dense parts.
-    """
-
-    table: Array
-    knots: np.ndarray
-    volume: Array
-    has_bone: bool
-
-    @classmethod
-    def of(cls, table: Array, survey: Survey, tie: Tie, backend: Backend) -> Contents:
-        xp, grid, bulk = backend.xp, survey.grid, survey.bulk_per_mm
-        volume = backend.voxelise(table[:10], grid, SAMPLE_BLUR)[0]
-        around = values_under(table, volume, grid, backend) + 1e-6 * bulk
-        peak = values_under(table, backend.ndimage.maximum_filter(volume, 3), grid, backend).mean(axis=0) + 1e-6 * bulk
-        # The blurred edge of a dense part is a blend of that part and the bulk, not a material of its own.
-        near = xp.clip(peak / max(survey.dense_per_mm, 2.5 * bulk) * 3 - 2, 0, 1)
-        dense = xp.clip((1 - bulk / around) / xp.maximum(1 - bulk / peak, 0.1), 0, 1).mean(axis=0)
-        filled = xp.maximum(around, xp.minimum(peak, bulk))  # and the bulk's own edge is a blend with air
-        own, light = (xp.stack(tie.blend(each)).mean(axis=1) for each in (filled, xp.minimum(filled, bulk)))
-        masses = table[9] * ((1 - near) * own + near * (dense * xp.stack(tie.blend(peak)) + (1 - dense) * light))
-        totals = to_host(masses.sum(axis=1))
-        knots = np.flatnonzero(totals > 1e-3 * totals.sum())
-        bone = float((table[9] * (near == 0) * (around.mean(axis=0) > 1.35 * bulk)).sum()) / totals.sum()
-        return cls(
-            xp.concatenate([table[:9], masses[knots], (table[9] * near * dense)[None]]), knots, volume, bone > 0.005
-        )
 
 
 class Evidence:
@@ -84,6 +53,7 @@ class Evidence:
         scan, noise = scan.binned(factor), survey.noise / factor
         self.backend, self.curve, self.geometry = backend, curve, scan.geometry
         self.measured, self.sideways = backend.asarray(scan.projections), orbit.is_sideways
+        self._primary = lru_cache(2)(partial(Scatter.removed, projections=self.measured, geometry=self.geometry))
         self.shares = curve.shares_at(np.interp(tie.hardness[contents.knots], curve.hardness(), curve.u))
 
         paths = backend.project(contents.table, backend.asarray(scan.geometry.cameras()), scan.geometry.detector_shape)
@@ -136,7 +106,7 @@ class Evidence:
             curves[-1] + hardening[:, None] * (self.shares @ curves[:-1] - curves[-1]), 0.1 * curves[-1]
         )
         beam, integrals = backend.asarray(np.column_stack([np.log(lines.weights), curves.T])), self.integrals
-        primary = trial.scatter.removed(self.measured, self.geometry)
+        primary = self._primary(trial.scatter)
         for _ in range(steps):
             predicted, slopes = backend.attenuate(self.mix * integrals[:, None], beam)
             slope = (slopes * self.mix).sum(axis=1)

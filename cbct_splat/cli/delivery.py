@@ -59,14 +59,14 @@ def reconstruct_into(path: Path, output: Path, options: shared.Options) -> list[
     with _checkpoint_in(output) as checkpoint:
         result = cs.reconstruct(scan, method=options["method"], checkpoint=checkpoint, **arguments)
         with saving(result, output, options["overwrite"]) as folder:
+            if options["report"]:
+                fdk, shown = None, thinned(result, options["memory_gb"])
+                if options["method"] != "fdk" and Orbit.of(scan.geometry).is_planar:
+                    beside: shared.Options = shared.as_found(arguments, result) | {"grid": shown.grid}
+                    fdk = cs.reconstruct(scan, method="fdk", checkpoint=checkpoint, **beside).volume
+                write_report(result, shown, scan, fdk, folder / REPORT)
             for name, write in writers.items():
                 write(result, folder / name)
-            if options["report"]:
-                fdk = None
-                if options["method"] != "fdk" and Orbit.of(scan.geometry).is_planar:
-                    beside: shared.Options = shared.as_found(arguments, result) | {"grid": thinned(result).grid}
-                    fdk = cs.reconstruct(scan, method="fdk", checkpoint=checkpoint, **beside).volume
-                write_report(result, scan, fdk, folder / REPORT)
         lines = _summary(result, output)
         del result  # its volume may be a file of the checkpoint
     return lines
@@ -79,6 +79,7 @@ def _summary(result: cs.Result, output: Path) -> list[str]:
             f"{name} {value if isinstance(value, str) else f'{value:.4g}'}" for name, value in entries.items() if value
         ]
         lines += [f"{title}: {', '.join(found)}"] * bool(found)
+    lines += ["Check the voltage: see `doubt` in result.json"] * ("doubt" in info)
     if "fit_binning" in info:
         lines.append(f"Fitted with --fit-bin {info['fit_binning']}, then sharpened at full resolution")
     size, took = " x ".join(map(str, result.grid.shape)), f"{info['seconds']:.1f} s ({info['backend']})"

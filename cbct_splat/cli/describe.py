@@ -44,7 +44,9 @@ def _describe_scan(path: Path, options: shared.Options) -> None:
         "volume (z, y, x)": f"{grid.shape} voxels of {grid.voxel_mm:.5g} mm",
     })  # fmt: skip
     click.echo("Estimated from the data")
-    _echo(prepare(scan, binning=-(-max(scan.geometry.detector_shape) // 256)).found)
+    _echo(
+        prepare(scan, binning=-(-max(scan.geometry.detector_shape) // 256), every=len(scan.geometry) // 360 + 1).found
+    )
 
 
 def _describe_machine(check: bool) -> None:

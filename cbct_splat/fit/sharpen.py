@@ -20,10 +20,20 @@ from cbct_splat.projectors import Window
 from cbct_splat.result import Result
 from cbct_splat.scan import Scan
 
-STRENGTH = 0.9  # of the total variation, in units of FDK's noise
-EDGE_ERROR = 4.0  # times the detail pass's: the Gaussians were not fitted to these pixels
+STRENGTH = 1.3  # of the total variation, in units of FDK's noise
+BLUR = 1 / 12 + 1 / 6  # pixels squared: of the pixel's area, and of the back-projector's interpolation
 STARVING = 0.2  # the noise of a line integral at which a ray counts half for the dense parts
 LARGEST_MISFIT = 100.0
+
+
+def _deblurred(images: Array) -> Array:
+    """Undoes `BLUR` to second order, in place. An iteration would do so, and one pass of FDK does not."""
+    for turned in (images, images.transpose(0, 2, 1)):
+        steps = turned[:, 1:] - turned[:, :-1]
+        steps *= BLUR / 2
+        turned[:, 1:] += steps
+        turned[:, :-1] -= steps
+    return images
 
 
 class Sharpening:
@@ -42,8 +52,7 @@ class Sharpening:
             self.hardening = (self.dense[9:].sum(axis=1) / self.dense[9].sum())[:, None, None]
             metal = backend.asarray(coarse.volume) - self.rest
             solid = backend.asarray(metal > 0.5 * backend.asarray(coarse.volume) + 1e-9)
-            self.near_metal = backend.ndimage.uniform_filter(backend.ndimage.maximum_filter(solid, 3), 3)
-            self.near_metal = backend.xp.clip(3 * self.near_metal - 1.5, 0, 1)
+            self.near_metal = backend.xp.minimum(3 * backend.ndimage.uniform_filter(solid, 3), 1)
 
         self.noise = estimate_noise(scan)
         self.ceiling, views = estimate_ceiling(scan, self.noise), len(scan.geometry)
@@ -65,14 +74,17 @@ class Sharpening:
         """The model's -log T and its slopes, and the variance of the line integrals from photons and in all."""
         paths, metal = self.rays_of.paths(views)
         predicted, slopes = self.backend.attenuate(paths, self.rays_of.beam)
-        edges = EDGE_ERROR * self.coarsening
-        return predicted, slopes, *ray_variances(measured, slopes[:, 0], metal, self.noise, self.ceiling, edges)
+        return (
+            predicted,
+            slopes,
+            *ray_variances(measured, slopes[:, 0], metal, self.noise, self.ceiling, self.coarsening),
+        )
 
     def rays(self, measured: Array, views: slice) -> list[Array]:
         xp = self.backend.xp
         predicted, slopes, photons, variance = self._compared(measured, views)
         misfit = measured - predicted
-        images = [misfit / slopes[:, 0] * xp.minimum(self.level.trusted / variance, 1)]
+        images = [_deblurred(misfit / slopes[:, 0] * xp.minimum(self.level.trusted / variance, 1))]
         if self.parts > 1:
             weights = (measured < self.ceiling) / (1 + photons / STARVING**2)
             images.append(misfit / (slopes * self.hardening).sum(axis=1) * weights)

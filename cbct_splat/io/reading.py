@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -156,7 +157,12 @@ def read_scan(
         scan = (scan[::every] if every > 1 else scan).binned(binning)
     else:
         scan = _read_folder(path, overridden_recipe(path, overrides), binning)[::every]
-    return scan.loaded() if 4 * scan.projections.size <= most else scan
+    if scan.is_stored and 4 * scan.projections.size <= most:
+        readers = int(
+            np.clip(most / (4 * math.prod(scan.geometry.detector_shape) * binning**2), 1, min(os.cpu_count() or 1, 16))
+        )
+        return scan.with_projections(replace(scan.projections, readers=readers)).loaded()
+    return scan
 
 
 def _read_folder(path: Path, recipe: Recipe, binning: int) -> Scan:

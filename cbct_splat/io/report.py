@@ -13,6 +13,7 @@ import numpy as np
 
 from cbct_splat.arrays import to_host
 from cbct_splat.io.picture import display_window
+from cbct_splat.memory import spare_bytes
 from cbct_splat.physics.materials import material
 from cbct_splat.result import Result
 from cbct_splat.scan import Scan
@@ -31,17 +32,17 @@ def _rows(entries: dict[str, Any]) -> list[tuple[str, str]]:
     return [(name, f"{value:.5g}" if isinstance(value, float) else str(value)) for name, value in entries.items()]
 
 
-def thinned(result: Result) -> Result:
-    """As much of the result as the page holds."""
-    step = 1
-    while math.prod(-(-length // step) for length in result.grid.shape) > MOST_VOXELS:
+def thinned(result: Result, memory_gb: float | None = None) -> Result:
+    """As much of the result as the page holds, and the memory while it is written."""
+    step, most = 1, min(MOST_VOXELS, spare_bytes(memory_gb) / 40)
+    while math.prod(-(-length // step) for length in result.grid.shape) > most:
         step += 1
     return result.part(*[slice(None, None, step)] * 3)
 
 
-def write_report(result: Result, scan: Scan, fdk: np.ndarray | None, path: Path) -> None:
-    """`scan` is the one that `result` was made from, and `fdk` a volume on the `thinned` grid to show beside it."""
-    shown, info = thinned(result), result.info
+def write_report(result: Result, shown: Result, scan: Scan, fdk: np.ndarray | None, path: Path) -> None:
+    """`result` was made from `scan`. `shown` is the `thinned` result, and `fdk` a volume on the same grid."""
+    info = result.info
     through, white = display_window(shown.volume, result.energy_kev)
     if fdk is not None and result.energy_kev is None:  # blind values have a scale of their own
         fdk = fdk * (white / display_window(fdk, None)[1])

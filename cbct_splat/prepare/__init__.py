@@ -58,32 +58,35 @@ def prepare(
     scan: Scan,
     given: Preparation | None = None,
     binning: int = 1,
+    every: int = 1,
     load: Callable[[Scan, int], Scan] = lambda scan, factor: scan.binned(factor).loaded(),
     checkpoint: Checkpoint | None = None,
 ) -> Prepared:
     """The mended scan, the same binned and in memory, and what was found. Values in `given` replace estimates.
 
-    `load` bins and reads. A stored scan stays stored, and its air and its alignment are found on the binned one.
+    `load` bins and reads. A stored scan stays stored: its binned twin has only `every` so many views, and its air and
+    its alignment are found on that.
     """
     given, repeated = given or Preparation(), _repeats_first_view(scan.geometry)
     scan = scan[:-1] if repeated else scan
     noise = estimate_noise(scan)
     scan, pixels = _with_even_pixels(scan, given, noise, checkpoint or Checkpoint())
-    factor, seen = (binning, load(scan, binning)) if scan.is_stored else (1, scan)
+    factor, seen = (binning, load(scan[::every], binning)) if scan.is_stored else (1, scan)
 
     if given.air_level is None:
         levels = air_levels(seen.projections, noise / factor)
     else:
-        levels = np.full(len(scan.geometry), given.air_level)
+        levels = np.full(len(seen.geometry), given.air_level)
     seen = _less(seen, levels[:, None, None])
     shift = given.axis_shift_px and given.axis_shift_px / factor
     found = estimate_alignment(seen.projections, seen.geometry, replace(given, axis_shift_px=shift))
     found = found._replace(axis_shift_px=found.axis_shift_px * factor)
     if scan.is_stored:
-        scan = _less(scan, levels[:, None, None])
+        views = np.arange(len(scan.geometry))
+        scan = _less(scan, np.interp(views, views[::every], levels)[:, None, None])
         found = sharpened_alignment(scan, found) if factor > 1 and shift is None else found
     geometry = found.applied_to(scan.geometry)
-    seen = replace(seen, geometry=geometry.binned(factor)) if any(found) else seen
+    seen = replace(seen, geometry=geometry[:: every if scan.is_stored else 1].binned(factor)) if any(found) else seen
     scan, seen = (replace(scan, geometry=geometry), seen) if scan.is_stored else (seen, seen.binned(binning))
     air = {"air_level": float(np.median(levels)), "air_drift": float(np.ptp(levels))}
     return Prepared(scan, seen, {"repeated_last_view": repeated, **pixels, **air, **found._asdict()})

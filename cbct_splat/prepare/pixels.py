@@ -9,7 +9,6 @@ from scipy import ndimage
 from scipy.sparse.linalg import LinearOperator, cg
 
 from cbct_splat.arrays import Array, namespace, to_host
-from cbct_splat.stored import READERS
 
 MOST_BAD = 0.05  # of the pixels: more than this is a feature of the image, such as clipped air
 DOWN = 0.55  # the weight of curvature along the axis, where much of an object also stays put
@@ -28,8 +27,9 @@ def _median_of_three(image: np.ndarray, axis: int, reach: int = 1) -> np.ndarray
 
 def _each(views: Array) -> Iterator[np.ndarray]:
     """One float32 image at a time, on the host."""
-    for start in range(0, len(views), READERS):
-        yield from to_host(views[start : start + READERS]).astype(np.float32, copy=False)
+    step = getattr(views, "readers", 16)
+    for start in range(0, len(views), step):
+        yield from to_host(views[start : start + step]).astype(np.float32, copy=False)
 
 
 def _mean_and_range(views: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
