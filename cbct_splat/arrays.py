@@ -24,6 +24,12 @@ def to_host(array: Array) -> np.ndarray:
     return np.asarray(array) if xp is np else xp.asnumpy(array)
 
 
+def bounding_box(mask: Array) -> tuple[slice, ...]:
+    """The runs of a volume's axes that hold all of `mask`, or none if it is empty."""
+    reached = [np.flatnonzero(to_host(mask.any(axis=axes))) for axes in ((1, 2), (0, 2), (0, 1))]
+    return tuple(slice(int(each[0]), int(each[-1]) + 1) for each in reached if len(each))
+
+
 def finite_numbers(name: str, values: Any) -> np.ndarray:
     """A read-only float64 copy of a small array that the user gave."""
     try:

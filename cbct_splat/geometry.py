@@ -149,7 +149,7 @@ class ConeBeam:
         """(view, 12): the source, the ray to pixel (0, 0), and the steps to the next column and the next row."""
         return np.hstack([self.sources, self.rays(0, 0), self.column_steps, self.row_steps])
 
-    def window(self, first: tuple[int, ...], shape: tuple[int, ...], binning: tuple[int, ...] = (1, 1)) -> ConeBeam:
+    def window(self, first: tuple[float, ...], shape: tuple[int, ...], binning: tuple[int, ...] = (1, 1)) -> ConeBeam:
         """The detector of `shape` bins that starts at the pixel `first`. It may reach beyond this one."""
         row, column = np.array(first) + (np.array(shape) * binning - 1) / 2
         steps = self.column_steps * binning[1], self.row_steps * binning[0]

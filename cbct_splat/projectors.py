@@ -127,11 +127,15 @@ class FilteredBackprojector:
 
     def block(self, grid: Grid, read: Callable[[slice, slice], Array], pixels: float) -> Array:
         """A part of the volume. `read` gives a run of rows of a run of upright views, of about so many `pixels`."""
-        places, (rows, columns) = self.upright.locate(grid.corners_mm())[0], self.upright.detector_shape
-        top, bottom = (int(np.clip(edge, 0, rows - 1)) for edge in (places.min() - 1, places.max() + 2))
-        step = int(np.clip(pixels / ((bottom + 1 - top) * columns), 1, 32))
-        runs = [slice(start, start + step) for start in range(0, len(self.upright), step)]
-        return self._sum(grid, read, runs, slice(top, bottom + 1))
+        rows = self.rows_of(grid)
+        step = int(np.clip(pixels / ((rows.stop - rows.start) * self.upright.detector_shape[1]), 1, 32))
+        return self._sum(grid, read, [slice(start, start + step) for start in range(0, len(self.upright), step)], rows)
+
+    def rows_of(self, grid: Grid) -> slice:
+        """The rows of the upright views that a grid's voxels read."""
+        places, last = self.upright.locate(grid.corners_mm())[0], self.upright.detector_shape[0] - 1
+        top, bottom = (int(np.clip(edge, 0, last)) for edge in (places.min() - 1, places.max() + 2))
+        return slice(top, bottom + 1)
 
     def _sum(self, grid: Grid, read: Callable[[slice, slice], Array], runs: list[slice], rows: slice) -> Array:
         backend, xp = self.backend, self.backend.xp

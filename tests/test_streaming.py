@@ -55,7 +55,7 @@ def test_a_volume_that_stays_on_disk_is_converted_saved_and_loaded(tmp_path, lun
         assert isinstance(result.volume, np.memmap)
         np.testing.assert_array_equal(result.volume, held.attenuation(70))
         np.testing.assert_array_equal(result.material(), held.material())
-        assert np.abs(result.project(lung.scan.geometry[:2]) - lung.scan.projections[:2]).mean() < 0.03
+        np.testing.assert_array_equal(result.project(lung.scan.geometry[:2]), held.project(lung.scan.geometry[:2]))
 
 
 def test_a_stored_scan_is_mended_and_aligned_at_full_resolution(tmp_path, rng):

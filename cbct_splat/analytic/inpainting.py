@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+import numpy as np
+
 from cbct_splat.analytic.fdk import linearisation
-from cbct_splat.arrays import Array, namespace
+from cbct_splat.arrays import Array, bounding_box, namespace
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.calibration import Calibration
 from cbct_splat.estimates import typical_attenuation
@@ -29,35 +33,45 @@ def bridged(images: Array, trace: Array) -> Array:
 def inpainted_volume(
     scan: Scan, grid: Grid, calibration: Calibration, backend: Backend, window: Window, normalise: bool
 ) -> Array:
-    """LI, or with `normalise` NMAR, whose prior comes from the LI volume. The metal is put back from FDK."""
+    """LI, or with `normalise` NMAR, whose prior comes from the LI volume. The metal is put back from FDK.
+
+    Only the detector's rows that see metal change, and only the slices that those rows see.
+    """
     xp, linearise, energy_kev = backend.xp, linearisation(calibration, backend), calibration.energy_kev
-    backproject, projector = (
-        FilteredBackprojector(scan.geometry, grid, backend, window),
-        VoxelProjector(scan.geometry, grid, backend),
-    )
-
-    def measured(views: slice) -> Array:
-        return linearise(backend.asarray(scan.projections[views]))
-
-    first = backproject(measured)
+    backproject = FilteredBackprojector(scan.geometry, grid, backend, window)
+    first = backproject(lambda views: linearise(backend.asarray(scan.projections[views])))
     bulk = typical_attenuation(backend.ndimage.uniform_filter(first, 3), energy_kev)
     metal = first > min(METAL * bulk, float(material("Ti").per_mm(energy_kev)))
-    shadow = projector.of(backend.asarray(metal))
+    if not (box := bounding_box(metal)):
+        return first
 
-    def fill(images: Array, views: slice) -> Array:
-        trace = backend.ndimage.maximum_filter(shadow(views), (1, 3, 3)) > 0
-        if backproject.sideways:
-            return bridged(images.transpose(0, 2, 1), trace.transpose(0, 2, 1)).transpose(0, 2, 1)
-        return bridged(images, trace)
+    upright, images = (
+        backproject.upright,
+        scan.projections.transpose(0, 2, 1) if backproject.sideways else scan.projections,
+    )
+    rows = backproject.rows_of(grid.block(np.array([run.start - 1 for run in box]), np.array(metal[box].shape) + 2))
+    band = upright.window((rows.start, 0), (rows.stop - rows.start, upright.detector_shape[1]))
+    shadow = VoxelProjector(band, grid.part(*box), backend).of(backend.asarray(metal[box]))
+    seen = [backproject.rows_of(grid.part(slice(z, z + 1))) for z in range(len(first))]
+    reached = [z for z, own in enumerate(seen) if own.start < rows.stop and rows.start < own.stop]
+    slices = slice(reached[0], reached[-1] + 1)
 
-    volume = backproject(lambda views: fill(measured(views), views))
+    def corrected(expected: Callable[[slice], Array]) -> Array:
+        def change(views: slice, wanted: slice) -> Array:
+            measured, scale = linearise(backend.asarray(images[views, rows])), expected(views)
+            trace = backend.ndimage.maximum_filter(shadow(views), (1, 3, 3)) > 0
+            out = xp.zeros((len(measured), *upright.detector_shape), backend.dtype)
+            out[:, rows] = (bridged(measured / scale, trace) * scale - measured) * trace
+            return out[:, wanted]
+
+        volume = first.copy()
+        volume[slices] += backproject.block(grid.part(slices), change, backend.batch_pixels)
+        return volume
+
+    volume = corrected(lambda views: 1.0)
     if normalise and bulk:
         smooth = backend.ndimage.uniform_filter(volume, 3)
-        prior = projector.of(backend.asarray(xp.where(smooth < BONE * bulk, bulk * (smooth > AIR * bulk), smooth)))
-
-        def normalised(views: slice) -> Array:
-            expected = prior(views) + 0.02 * bulk * float(grid.size_mm.max())
-            return fill(measured(views) / expected, views) * expected
-
-        volume = backproject(normalised)
+        flat = backend.asarray(xp.where(smooth < BONE * bulk, bulk * (smooth > AIR * bulk), smooth))
+        prior = VoxelProjector(band, grid, backend).of(flat)
+        volume = corrected(lambda views: prior(views) + 0.02 * bulk * float(grid.size_mm.max()))
     return xp.where(metal, first, volume)

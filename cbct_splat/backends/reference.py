@@ -171,7 +171,7 @@ class ReferenceBackend:
     @staticmethod
     def dissimilarity(predicted: np.ndarray, measured: np.ndarray, peak: float) -> tuple[np.ndarray, np.ndarray]:
         similarity, gradient = ssim(predicted, measured, peak, axes=(1, 2))
-        return (1 - similarity).sum(axis=(1, 2)), -gradient
+        return (1 - similarity).sum(axis=(1, 2)), -gradient()
 
     @staticmethod
     def variation(volume: np.ndarray) -> tuple[Any, Any]:

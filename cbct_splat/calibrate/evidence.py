@@ -47,7 +47,7 @@ class Evidence:
         backend: Backend,
     ) -> None:
         orbit, rng = Orbit.of(scan.geometry), np.random.default_rng(0)
-        views *= 3 if min(scan.geometry.detector_shape) < 8 else 1
+        planes, views = 80 * views, views * (3 if min(scan.geometry.detector_shape) < 8 else 1)
         scan = scan[np.argsort(orbit.angles)[np.unique(np.arange(views) * len(orbit.angles) // views)]]
         factor = max(round((scan.projections[0].size / VIEW_PIXELS) ** 0.5), 1)
         scan, noise = scan.binned(factor), survey.noise / factor
@@ -71,7 +71,7 @@ class Evidence:
         self.darkest = float(np.exp(-np.quantile(level, 0.99)))
         cells = scan.geometry.binned(2).transposed() if self.sideways else scan.geometry.binned(2)
         self.shadow = level > np.quantile(level, 0.02).clip(None, 0.02) + max(0.02, 2 * noise)
-        points = to_host(contents.table[:3, rng.integers(contents.table.shape[1], size=80 * views)]).T
+        points = to_host(contents.table[:3, rng.integers(contents.table.shape[1], size=planes)]).T
         self.pairs = pair_conditions(cells, self.shadow, points, rng)
         self.squares, self.lengths = self.pairs.power(2), abs(self.pairs) @ self.shadow.ravel() / 2
         self.crosses_metal = abs(self.pairs) @ (dense > 0.03).ravel() > 0

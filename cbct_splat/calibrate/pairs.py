@@ -66,6 +66,8 @@ def pair_conditions(
     weights *= np.array([1, -1], np.float32)[:, None, None] / weights.sum(axis=2, keepdims=True).mean(axis=0)
     upper, index = np.clip(place - low, 0, 1)[:, kept].astype(np.float32), index[:, kept]
     values, indices = np.hstack([*(weights * (1 - upper)), *(weights * upper)]), np.hstack([*index, *(index + step)])
-    return sparse.csr_array(
+    pairs = sparse.csr_array(
         (values.ravel(), indices.ravel(), np.arange(len(values) + 1) * 4 * columns), (len(values), shadow.size)
     )
+    pairs.eliminate_zeros()
+    return pairs

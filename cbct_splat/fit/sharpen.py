@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cbct_splat.arrays import Array, to_host
+from cbct_splat.arrays import Array, bounding_box
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.estimates import estimate_ceiling, estimate_noise
 from cbct_splat.fit.detail import EDGE, Noise, ray_variances
@@ -94,9 +94,7 @@ class Sharpening:
         volume = backproject(0, grid)
         if self.parts > 1:
             near = resampled(self.near_metal, self.coarse_grid, grid)
-            reached = [np.flatnonzero(to_host((near > 0).any(axis=axes))) for axes in ((1, 2), (0, 2), (0, 1))]
-            if len(reached[0]):
-                box = tuple(slice(int(each[0]), int(each[-1]) + 1) for each in reached)
+            if box := bounding_box(near > 0):
                 volume[box] += near[box] * (backproject(1, grid.part(*box)) - volume[box])
             del near
             volume += self.backend.voxelise(self.dense[:10], grid, 1 / 12)[0]

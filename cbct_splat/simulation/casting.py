@@ -38,93 +38,41 @@ def _chord(shapes: np.ndarray, i: int, origin: Any, heading: Any) -> Any:
 
 
 @_serial
-def _add_paths(
-    shapes: np.ndarray,
-    kinds: np.ndarray,
-    near: np.ndarray,
-    origin: Any,
-    heading: Any,
-    hits: np.ndarray,
-    paths: np.ndarray,
-) -> None:
-    """Walk from surface to surface, and credit each stretch to the last shape that holds it."""
-    count, here = 0, np.inf
-    for i in near:
-        enter, leave = _chord(shapes, i, origin, heading)
-        if leave > enter:
-            hits[count, 0], hits[count, 1], hits[count, 2] = enter, leave, i
-            count, here = count + 1, min(here, enter)
-    while here < np.inf:
-        top, ahead = -1, np.inf
-        for k in range(count):
-            if hits[k, 0] > here:
-                ahead = min(ahead, hits[k, 0])
-            elif hits[k, 1] > here:
-                top, ahead = int(hits[k, 2]), min(ahead, hits[k, 1])
-        if top >= 0:
-            paths[kinds[top]] += (ahead - here) * shapes[top, 14]
-        here = ahead
-
-
-@_serial
-def _cast_view(
-    shapes: np.ndarray,
-    kinds: np.ndarray,
-    boxes: np.ndarray,
-    ray: np.ndarray,
-    beam: np.ndarray,
-    sub: int,
-    out: np.ndarray,
-) -> None:
-    near, hits, paths = np.empty(len(shapes), np.int64), np.empty((len(shapes), 3)), np.empty(beam.shape[1] - 1)
-    for row in range(out.shape[0]):
-        for column in range(out.shape[1]):
-            count, light = 0, 0.0
-            for i in range(len(shapes)):
-                if boxes[i, 0] <= row <= boxes[i, 1] and boxes[i, 2] <= column <= boxes[i, 3]:
-                    near[count], count = i, count + 1
-            for part in range(sub * sub if count else 0):
-                u, v = column + (part % sub + 0.5) / sub - 0.5, row + (part // sub + 0.5) / sub - 0.5
-                x, y, z = (
-                    ray[3] + u * ray[6] + v * ray[9],
-                    ray[4] + u * ray[7] + v * ray[10],
-                    ray[5] + u * ray[8] + v * ray[11],
-                )
-                length = math.sqrt(x * x + y * y + z * z)
-                paths.fill(0)
-                _add_paths(
-                    shapes,
-                    kinds,
-                    near[:count],
-                    (ray[0], ray[1], ray[2]),
-                    (x / length, y / length, z / length),
-                    hits,
-                    paths,
-                )
-                for line in range(len(beam)):
-                    depth = 0.0
-                    for kind in range(len(paths)):
-                        depth += beam[line, 1 + kind] * paths[kind]
-                    light += beam[line, 0] * math.exp(-depth) if depth else beam[line, 0]
-            out[row, column] = light / (sub * sub) if count else 1.0
+def _cast_view(shapes: np.ndarray, kinds: np.ndarray, boxes: np.ndarray, ray: np.ndarray, out: np.ndarray) -> None:
+    hits, origin = np.empty((len(shapes), 3)), (ray[0], ray[1], ray[2])
+    for row in range(out.shape[1]):
+        near = np.flatnonzero((boxes[:, 0] <= row) & (row <= boxes[:, 1]))
+        for column in range(out.shape[2]):
+            x = ray[3] + column * ray[6] + row * ray[9]
+            y = ray[4] + column * ray[7] + row * ray[10]
+            z = ray[5] + column * ray[8] + row * ray[11]
+            count, here, length = 0, np.inf, math.sqrt(x * x + y * y + z * z)
+            for i in near:
+                if boxes[i, 2] <= column <= boxes[i, 3]:
+                    enter, leave = _chord(shapes, i, origin, (x, y, z))
+                    if leave > enter:
+                        hits[count, 0], hits[count, 1], hits[count, 2] = enter, leave, i
+                        count, here = count + 1, min(here, enter)
+            while here < np.inf:  # from surface to surface; each stretch goes to the last shape that holds it
+                top, ahead = -1, np.inf
+                for k in range(count):
+                    if hits[k, 0] > here:
+                        ahead = min(ahead, hits[k, 0])
+                    elif hits[k, 1] > here:
+                        top, ahead = int(hits[k, 2]), min(ahead, hits[k, 1])
+                if top >= 0:
+                    out[kinds[top], row, column] += (ahead - here) * length * shapes[top, 14]
+                here = ahead
 
 
 @_threaded
-def transmission(
-    shapes: np.ndarray,
-    kinds: np.ndarray,
-    boxes: np.ndarray,
-    rays: np.ndarray,
-    beam: np.ndarray,
-    sub: int,
-    out: np.ndarray,
-) -> None:
-    """I / I0, the mean of sub x sub rays a pixel. `beam` is each line's weight, then each kind's attenuation there.
+def cast(shapes: np.ndarray, kinds: np.ndarray, boxes: np.ndarray, rays: np.ndarray, out: np.ndarray) -> None:
+    """Add to `out`, (view, kind, row, column), the length of each pixel's central ray in each kind of material.
 
     `boxes` bounds each shape's shadow in each view: its first and last row, then its first and last column.
     """
     for view in prange(len(out)):
-        _cast_view(shapes, kinds, boxes[view], rays[view], beam, sub, out[view])
+        _cast_view(shapes, kinds, boxes[view], rays[view], out[view])
 
 
 @_serial

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from cbct_splat.backends import get_backend
 from cbct_splat.errors import InputError, positive
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
@@ -59,11 +60,15 @@ def simulate(
     kinds = np.array([names.index(shape.material) for shape in phantom.shapes], np.int64)
     shapes = np.array([_row(shape, side) for shape in phantom.shapes]).reshape(-1, 15)
     lines = spectrum.binned(LINES, [edge for name in names for edge in material(name).k_edges_kev()])
-    beam = np.column_stack([lines.weights, *(material(name).per_mm(lines.energies_kev) for name in names)])
+    beam = np.column_stack([np.log(lines.weights), *(material(name).per_mm(lines.energies_kev) for name in names)])
     projections, rng = np.empty((len(geometry), *geometry.detector_shape), np.float32), np.random.default_rng(seed)
-    for run in batches(geometry):
-        light, part = np.empty(projections[run].shape), geometry[run]
-        casting.transmission(shapes, kinds, _shadows(shapes, part), part.ray_table(), beam, RAYS_PER_PIXEL, light)
+    for run in batches(geometry, 2**18):
+        light, part = np.zeros(projections[run].shape), geometry[run]
+        boxes, cpu = _shadows(shapes, part), get_backend("cpu")
+        for offset in product((np.arange(RAYS_PER_PIXEL) + 0.5) / RAYS_PER_PIXEL - 0.5, repeat=2):
+            paths = np.zeros((len(part), len(names), *part.detector_shape), np.float32)
+            casting.cast(shapes, kinds, boxes, part.window(offset, part.detector_shape).ray_table(), paths)
+            light += np.exp(-cpu.attenuate(paths, beam)[0]) / RAYS_PER_PIXEL**2
         if photons is not None:
             light = np.maximum(rng.poisson(positive("photons", photons) * light), 0.5) / photons
         projections[run] = -np.log(np.maximum(light, 1e-30))
