@@ -17,6 +17,7 @@ _HOMES = {
     "InputError": "errors",
     "Phantom": "simulation.phantoms",
     "Preparation": "settings",
+    "Projector": "differentiable",
     "Result": "result",
     "Scan": "scan",
     "Settings": "settings",
@@ -38,6 +39,7 @@ __all__ = list(_HOMES)
 if TYPE_CHECKING:
     from cbct_splat.backends import get_backend as get_backend
     from cbct_splat.calibration import Calibration as Calibration
+    from cbct_splat.differentiable import Projector as Projector
     from cbct_splat.errors import BackendError as BackendError
     from cbct_splat.errors import InputError as InputError
     from cbct_splat.gaussians import Gaussians as Gaussians

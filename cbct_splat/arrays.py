@@ -30,6 +30,15 @@ def bounding_box(mask: Array) -> tuple[slice, ...]:
     return tuple(slice(int(each[0]), int(each[-1]) + 1) for each in reached if len(each))
 
 
+def require_finite(volume: np.ndarray) -> np.ndarray:
+    """The last guard: a volume with NaN in it is never handed on."""
+    if not np.isfinite(volume).all():
+        raise InputError(
+            "the reconstruction left the range of float32: check the geometry's units and the scan's values"
+        )
+    return volume
+
+
 def finite_numbers(name: str, values: Any) -> np.ndarray:
     """A read-only float64 copy of a small array that the user gave."""
     try:

@@ -41,11 +41,18 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def within(name: str, value: Any, least: float, most: float) -> float:
+    """`value` as a float, if it is a number in that range."""
+    if not isinstance(value, Real) or not least <= float(value) <= most:
+        raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}")
+    return float(value)
+
+
 def counts(name: str, values: Any, axes: tuple[str, ...]) -> tuple[int, ...]:
     """`values` as one positive whole number for each of `axes`."""
     try:
-        if len(values) == len(axes) and all(value == int(value) and value > 0 for value in values):
+        if len(values) == len(axes) and all(value == int(value) and 0 < value < 2**31 for value in values):
             return tuple(int(value) for value in values)
     except (TypeError, ValueError, OverflowError):
         pass
-    raise InputError(f"{name} must be positive whole numbers ({', '.join(axes)}), not {values!r}")
+    raise InputError(f"{name} must be positive whole numbers under 2^31 ({', '.join(axes)}), not {values!r}")

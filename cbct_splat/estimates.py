@@ -30,9 +30,8 @@ def estimate_noise(scan: Scan) -> float:
     )
     rough = np.abs(np.diff(np.diff(values, axis=1), axis=2)) / 2 * np.exp(-values[:, 1:, 1:] / 2)
     rough = rough[rough > 0]
-    return (
-        max(1.4826 * float(np.median(rough[:: len(rough) // 100_000 + 1])), LEAST_NOISE) if len(rough) else LEAST_NOISE
-    )
+    typical = float(np.median(rough[:: len(rough) // 100_000 + 1])) if len(rough) else 0.0
+    return min(max(1.4826 * typical, LEAST_NOISE), 1.0)
 
 
 def estimate_ceiling(scan: Scan, noise: float) -> float:

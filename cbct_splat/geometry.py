@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from cbct_splat.arrays import finite_numbers
-from cbct_splat.errors import InputError, counts, positive
-from cbct_splat.grid import Grid
+from cbct_splat.errors import InputError, counts, positive, within
+from cbct_splat.grid import LENGTHS_MM, Grid
 
 
 def _pair(name: str, value: Any) -> np.ndarray:
@@ -48,6 +48,8 @@ class ConeBeam:
         object.__setattr__(self, "vectors", vectors)
         object.__setattr__(self, "detector_shape", counts("detector_shape", self.detector_shape, ("rows", "columns")))
         frames = np.stack([self.column_steps, self.row_steps, self.centres - self.sources], axis=1)
+        if np.abs(vectors).max() > 1e4 * LENGTHS_MM[1]:
+            raise InputError(f"the geometry holds a length of {np.abs(vectors).max():g} mm, which is no scanner's")
         flat = np.abs(np.linalg.det(frames)) <= 1e-6 * np.linalg.norm(frames, axis=2).prod(axis=1)
         if flat.any():
             raise InputError(
@@ -94,13 +96,15 @@ class ConeBeam:
                 f"source_detector_mm ({distance:g}) is less than source_origin_mm ({radius:g}): "
                 "both are measured from the source"
             )
-        height, width = (positive("pixel_mm", side) for side in _pair("pixel_mm", pixel_mm))
+        height, width = (within("pixel_mm", side, *LENGTHS_MM) for side in _pair("pixel_mm", pixel_mm))
         lower, further = _pair("detector_offset_mm", detector_offset_mm)
+        shift = within("axis_offset_mm", axis_offset_mm, -radius, radius)
+        roll = np.radians(within("detector_roll_deg", detector_roll_deg, -360, 360))
         outward = np.stack([np.cos(angles), np.sin(angles), np.zeros_like(angles)], axis=1)
         along, down = np.cross([0, 0, 1], outward), np.broadcast_to([0.0, 0.0, -1.0], outward.shape)
-        sources = radius * outward - axis_offset_mm * along
+        sources = radius * outward - shift * along
         centres = sources - distance * outward + further * along + lower * down
-        cos, sin = np.cos(np.radians(detector_roll_deg)), np.sin(np.radians(detector_roll_deg))
+        cos, sin = np.cos(roll), np.sin(roll)
         steps = width * (cos * along + sin * down), height * (cos * down - sin * along)
         return cls(np.hstack([sources, centres, *steps]), detector_shape)
 

@@ -9,9 +9,10 @@ from itertools import product
 import numpy as np
 
 from cbct_splat.arrays import Array, finite_numbers, namespace
-from cbct_splat.errors import InputError, counts, positive
+from cbct_splat.errors import InputError, counts, within
 
 MAX_VOXELS = 8192**3
+LENGTHS_MM = 1e-6, 1e7  # the kernels raise lengths to the fifth power in float32
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,9 @@ class Grid:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", counts("the grid's shape", self.shape, ("z", "y", "x")))
-        object.__setattr__(self, "voxel_mm", positive("voxel_mm", self.voxel_mm))
+        object.__setattr__(self, "voxel_mm", within("voxel_mm", self.voxel_mm, *LENGTHS_MM))
         centre = finite_numbers("centre_mm", self.centre_mm)
-        if centre.shape != (3,):
+        if centre.shape != (3,) or np.abs(centre).max() > LENGTHS_MM[1]:
             raise InputError(f"centre_mm must be a point (x, y, z), not {self.centre_mm!r}")
         object.__setattr__(self, "centre_mm", tuple(centre.tolist()))
         if math.prod(self.shape) > MAX_VOXELS:

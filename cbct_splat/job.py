@@ -23,7 +23,7 @@ from tqdm import tqdm
 from cbct_splat import __version__
 from cbct_splat.analytic.fdk import Filtering, fdk_volume, named_window
 from cbct_splat.analytic.inpainting import inpainted_volume
-from cbct_splat.arrays import to_host
+from cbct_splat.arrays import require_finite, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.calibration import Calibration
 from cbct_splat.checkpoint import Checkpoint
@@ -122,6 +122,7 @@ class Job:
         else:
             result = self._in_memory(binned, how, checkpoint, lambda done: progress(share * done))
             checkpoint.withdraw()
+            require_finite(result.volume)
             if saved:
                 save(result, saved, overwrite=True)
         del binned

@@ -139,9 +139,16 @@ class Orbit:
         return steps[:, None] * own / (own + trust(angles + np.pi + 2 * fans, -fans))
 
     def check_plausible(self) -> None:
-        """Refuse a circular scan whose numbers can only come from a slip of units."""
-        if len(self.geometry) < 3 or not self.is_planar:
-            return
+        """Refuse a scan whose numbers can only come from a slip of units or of columns."""
+        if len(self.geometry) >= 3 and self.is_planar:
+            self._check_fan()
+        field = self.field_of_view()
+        if math.prod(field.shape) > 64 * len(self.geometry) * max(self.geometry.detector_shape) ** 3:
+            raise InputError(
+                f"these views span {field.shape} voxels, far more than they have rays for: check the vectors"
+            )
+
+    def _check_fan(self) -> None:
         low, high = np.degrees(self.upright()._fan_limits())
         if high - low > 120:
             pitch = self.geometry.pitch_mm[1]

@@ -99,8 +99,8 @@ def plan(
     last = max(first, max(geometry.detector_shape) // whole.matching // 24 * (not settings.fit_binning))
     for coarsening in (*earlier, *range(first, last + 1)):
         coarse = fitted.coarsened(coarsening).shape
-        held = method == "splat" and coarsening == 1 and needed(whole, math.prod(coarse)) + 16 * wanted <= spare
-        if held and fits(whole, math.prod(coarse)):
+        held = wanted <= HELD_VOXELS and needed(whole, math.prod(coarse)) + 16 * wanted <= spare
+        if method == "splat" and coarsening == 1 and held and fits(whole, math.prod(coarse)):
             return whole
         views = max(VIEWS_PER_VOXEL * sorted(coarse)[1], LEAST_VIEWS)
         every = max(int(Orbit.of(geometry).views_of_a_point() / views), 1)

@@ -17,11 +17,13 @@ from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.stored import StoredViews, stamp
 
 LARGEST_LINE_INTEGRAL = 80.0  # exp(-80) is near the end of float32, and far past any detector's range
+MOST_VIEWS = 2**15  # in a batch: a CUDA launch has room for under 65,536
+LEAST_LINE_INTEGRAL = -25.0  # -log of the counts of a 32-bit detector
 
 
 def batches(geometry: ConeBeam, pixels: int = 2**20) -> Iterator[slice]:
     """Runs of views that hold about `pixels` pixels, but at least eight views, which share one pass over a volume."""
-    views, step = len(geometry), max(pixels // math.prod(geometry.detector_shape), 8)
+    views, step = len(geometry), min(max(pixels // math.prod(geometry.detector_shape), 8), MOST_VIEWS)
     return (slice(start, min(start + step, views)) for start in range(0, views, step))
 
 
@@ -116,10 +118,12 @@ def checked(views: StoredViews) -> StoredViews:
 
 
 def _checked(part: Array, views: slice) -> Array:
-    if -LARGEST_LINE_INTEGRAL <= float(part.min()) <= float(part.max()) <= LARGEST_LINE_INTEGRAL:
+    if LEAST_LINE_INTEGRAL <= float(part.min()) <= float(part.max()) <= LARGEST_LINE_INTEGRAL:
         return part
     xp = namespace(part)
-    view, row, column = (int(index) for index in xp.argwhere(~(xp.abs(part) <= LARGEST_LINE_INTEGRAL))[0])
+    view, row, column = (
+        int(index) for index in xp.argwhere(~((part >= LEAST_LINE_INTEGRAL) & (part <= LARGEST_LINE_INTEGRAL)))[0]
+    )
     value, place = float(part[view, row, column]), f"view {views.start + view}, row {row}, column {column}"
     if np.isfinite(value):
         raise InputError(f"the projections hold {value:g} at {place}: they must be -log(I / I0), not raw counts")

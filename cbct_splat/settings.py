@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, fields, replace
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
-from cbct_splat.errors import InputError
+from cbct_splat.errors import InputError, within
 
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {"effort": 0.2, "detail_passes": 1.5},
@@ -17,6 +16,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 METHODS = ("splat", "fdk", "li", "nmar")
 MATERIAL_RULES = ("fitted", "tied", "free")
 MAX_GAUSSIANS = 5_000_000
+_MOST = {"gaussians": MAX_GAUSSIANS, "final_gaussians": MAX_GAUSSIANS, "steps": 10**7, "densify_every": 10**7}
+_MOST |= {"seed": 2**63, "energies": 256}  # the rates go up to 1, and all else to 1000
 
 
 @dataclass(frozen=True)
@@ -59,20 +60,18 @@ class Settings:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, kind = getattr(self, field.name), str(field.type)
-            least = 0 if field.name in ("seed", "densify_every") else 1
+            name, value, kind = field.name, getattr(self, field.name), str(field.type)
+            least, most = int(name not in ("seed", "densify_every")), _MOST.get(name, 1 if "rate" in name else 1000)
             if kind.startswith("int") and not (value is None and "None" in kind):
-                if not isinstance(value, Integral) or value < least:
-                    raise InputError(f"the setting {field.name} must be a whole number from {least} up, not {value!r}")
-                object.__setattr__(self, field.name, int(value))
+                if not isinstance(value, Integral) or not least <= int(value) <= most:
+                    raise InputError(
+                        f"the setting {name} must be a whole number from {least} to {most:,}, not {value!r}"
+                    )
+                object.__setattr__(self, name, int(value))
             elif kind == "float":
-                if not isinstance(value, Real) or not math.isfinite(value) or value < 0:
-                    raise InputError(f"the setting {field.name} must be a number from 0 up, not {value!r}")
-                object.__setattr__(self, field.name, float(value))
+                object.__setattr__(self, name, within(f"the setting {name}", value, 0, most))
         if self.material not in MATERIAL_RULES:
             raise InputError(f"the setting material must be one of {', '.join(MATERIAL_RULES)}, not {self.material!r}")
-        if max(self.gaussians or 0, self.final_gaussians or 0) > MAX_GAUSSIANS:
-            raise InputError(f"the limit is {MAX_GAUSSIANS:,} Gaussians")
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> Settings:
@@ -110,7 +109,6 @@ class Preparation:
         return cls(0.0, 0.0, 0.0, False, False, False)
 
     def __post_init__(self) -> None:
-        for name in ("air_level", "axis_shift_px", "roll_deg"):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Real) and math.isfinite(value)):
-                raise InputError(f"{name} must be a number, or None to estimate it, not {value!r}")
+        for name, most in (("air_level", 20), ("axis_shift_px", 1e5), ("roll_deg", 180)):
+            if getattr(self, name) is not None:
+                within(name, getattr(self, name), -most, most)

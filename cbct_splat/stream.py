@@ -13,7 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from cbct_splat.arrays import Array, to_host
+import numpy as np
+
+from cbct_splat.arrays import Array, require_finite, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.checkpoint import Checkpoint, State
 from cbct_splat.grid import Grid
@@ -101,7 +103,7 @@ class Stream:
     def _store_rays(self, files: Sequence[DiskArray]) -> None:
         geometry, sideways = self.scan.geometry, Orbit.of(self.scan.geometry).is_sideways
         pixels = min(self.spare_bytes / (4 * RAY_COPIES), max(self.backend.batch_pixels, 2**22))
-        step = max(int(pixels / math.prod(geometry.detector_shape)), 1)
+        step = int(np.clip(pixels / math.prod(geometry.detector_shape), 1, 256))
         for views in sweep_views(len(geometry), step, "rays", files, self.checkpoint):
             images = self.source.rays(self.backend.asarray(self.scan.projections[views]), views)
             for file, part in zip(files, images, strict=True):
@@ -135,7 +137,7 @@ class Stream:
         voxels = min(0.7 * self.spare_bytes / (4 * BLOCK_COPIES), MOST_VOXELS, updates / len(geometry))
         for slices, rows, done in self._blocks("backprojection", volume, voxels, 0):
             grid = self.grid.part(slices, rows)
-            volume.write(to_host(self.source.block(grid, backproject)), slices, rows)
+            volume.write(require_finite(to_host(self.source.block(grid, backproject))), slices, rows)
             self.progress(0.4 + 0.5 * done)
 
     def _denoise(self, noisy: DiskArray, volume: DiskArray, strength: float, edge: float) -> None:

@@ -51,7 +51,7 @@ def ray_variances(
 ) -> tuple[Array, Array]:
     """The variance of the line integrals from photons and in all. `metal` is their part through dense Gaussians."""
     xp = namespace(measured)
-    photons = noise**2 * xp.exp(xp.minimum(measured, 40)) / slope**2
+    photons = noise**2 * xp.exp(xp.clip(measured, -1, 40)) / slope**2
     variance = photons + (edges * EDGE_ERROR) ** 2 * squared_steps(metal) + (PATH_ERROR * metal) ** 2
     return photons, xp.where(measured < ceiling, variance, variance + 1e6)
 
@@ -73,7 +73,7 @@ class Noise:
         """From samples of the rays, each the model's -log T and the two `ray_variances`."""
         thinned = [[to_host(each.ravel()[:: each.size // 50_000 | 1]) for each in sample] for sample in rays]
         predicted, photons, variance = np.hstack(thinned)
-        shadow_from = min(0.1 * bulk_per_mm * across_mm, 0.1, 0.5 * float(predicted.max()))
+        shadow_from = min(0.1 * bulk_per_mm * across_mm, 0.1, 0.5 * (top := float(predicted.max())), top)
         typical = float(np.median(photons[predicted >= shadow_from]))
         trusted = FULL_TRUST * max(typical, float(np.quantile(variance[predicted >= shadow_from], 0.25)))
         pitch = float(geometry.pixel_at(grid.centre_mm).mean()) / grid.voxel_mm

@@ -53,7 +53,7 @@ def survey(scan: Scan, grid: Grid, calibration: Calibration, backend: Backend) -
     )
     volume = backend.ndimage.uniform_filter1d(volume, 3, axis=int(axis.argmax()), mode="nearest") * 0.55 + volume * 0.45
     bulk = typical_attenuation(volume, energy_kev)
-    if not bulk:
+    if not bulk * float(grid.size_mm.max()) > 1e-6:
         raise InputError("the scan shows no object: the projections must be -log(I / I0), above zero behind the sample")
     dense = min(DENSE * bulk, float(material("Ti").per_mm(energy_kev)) if energy_kev else np.inf)
     occupied = int((volume > 0.1 * (dense / DENSE)).sum())

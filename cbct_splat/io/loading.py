@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from cbct_splat.errors import InputError, positive
+from cbct_splat.errors import InputError, within
 from cbct_splat.io.images import Stack, open_stack
 from cbct_splat.io.recipe import Recipe
 from cbct_splat.prepare.pixels import MOST_BAD, mender
@@ -43,7 +43,7 @@ def _open_beam(recipe: Recipe, stack: Stack, dark: np.ndarray | float, files: Ex
             'for -log(I / I0) set values = "line-integrals"'
         )
     if "white_level" in recipe.values:
-        return positive("white_level", recipe.values["white_level"]) - dark
+        return within("white_level", recipe.values["white_level"], 1e-12, 1e12) - dark
     return brightest
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cbct_splat.errors import InputError
+from cbct_splat.errors import InputError, within
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
 from cbct_splat.physics.materials import material
@@ -66,9 +66,10 @@ class Recipe:
             if "angles_deg" in values:
                 angles = values["angles_deg"]
             elif "arc_deg" in values or "angle_step_deg" in values:
-                angles = values.get("first_angle_deg", 0) + np.arange(views) * values.get(
-                    "angle_step_deg", values.get("arc_deg", 0) / views
+                step = within(
+                    "the step between angles", values.get("angle_step_deg", values.get("arc_deg", 0) / views), -1e4, 1e4
                 )
+                angles = values.get("first_angle_deg", 0) + np.arange(views) * step
             else:
                 raise InputError("the geometry lacks its angles: give arc_deg, angle_step_deg or angles_deg")
             geometry = ConeBeam.circular(

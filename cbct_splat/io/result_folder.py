@@ -9,12 +9,14 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
 from cbct_splat.archives import read_arrays
-from cbct_splat.errors import InputError, positive
+from cbct_splat.arrays import finite_numbers
+from cbct_splat.errors import InputError, within
 from cbct_splat.gaussians import Gaussians
 from cbct_splat.grid import Grid
 from cbct_splat.io.calibration_file import CALIBRATION, read_calibration, write_calibration
@@ -22,7 +24,7 @@ from cbct_splat.io.staging import refuse_existing, staged
 from cbct_splat.memory import held_bytes
 from cbct_splat.model import Model
 from cbct_splat.physics.curve import MaterialCurve
-from cbct_splat.physics.materials import Material
+from cbct_splat.physics.materials import ENERGY_RANGE_KEV, Material
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.physics.tie import Tie
 from cbct_splat.result import SLAB_VOXELS, Result
@@ -109,11 +111,15 @@ def _save_model(model: Model, coarse: tuple[np.ndarray, Grid] | None, path: Path
 def _load_model(entry: dict[str, Any], path: Path) -> tuple[Model, tuple[np.ndarray, Grid] | None]:
     arrays = read_arrays(path, (*_GAUSSIANS, "kept", "curve_u", "curve_shares"), ("coarse_volume",))
     basis = tuple(
-        Material(m["name"], tuple(m["elements"]), tuple(m["mass_fractions"]), m["density_g_cm3"])
+        Material(
+            str(m["name"]), tuple(map(int, m["elements"])), tuple(map(float, m["mass_fractions"])), m["density_g_cm3"]
+        )
         for m in entry["basis"]
     )
-    curve = MaterialCurve(basis, entry["energy_kev"], arrays["curve_u"], arrays["curve_shares"])
-    tie = Tie(**{name: np.array(values) for name, values in entry["tie"].items()})
+    curve = MaterialCurve(
+        basis, within("the energy", entry["energy_kev"], *ENERGY_RANGE_KEV), arrays["curve_u"], arrays["curve_shares"]
+    )
+    tie = Tie(**{name: finite_numbers(name, values) for name, values in entry["tie"].items()})
     gaussians = Gaussians(*(arrays[name] for name in _GAUSSIANS))
     coarse = (arrays["coarse_volume"], Grid(**entry["coarse_grid"])) if entry["coarse_grid"] else None
     return Model(gaussians, curve, tie, arrays["kept"], entry["tied"]), coarse
@@ -136,7 +142,7 @@ def load(folder: str | PathLike[str]) -> Result:
         return Result(
             _load_volume(folder / VOLUME, grid),
             grid,
-            None if manifest["energy_kev"] is None else positive("energy_kev", manifest["energy_kev"]),
+            None if manifest["energy_kev"] is None else within("energy_kev", manifest["energy_kev"], *ENERGY_RANGE_KEV),
             Spectrum(**manifest["spectrum"]) if manifest["spectrum"] else None,
             model,
             {name: np.array(values) for name, values in manifest["history"].items()},
@@ -145,6 +151,16 @@ def load(folder: str | PathLike[str]) -> Result:
             read_calibration(folder) if CALIBRATION in files else None,
             coarse,
         )
-    except (KeyError, TypeError, ValueError, AttributeError, EOFError, OSError, RecursionError) as error:
+    except (
+        KeyError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        EOFError,
+        OSError,
+        RecursionError,
+        OverflowError,
+        TokenError,
+    ) as error:
         cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"cannot load the result in {folder}: {cause}") from error

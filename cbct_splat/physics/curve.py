@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cbct_splat.errors import InputError
 from cbct_splat.physics.materials import Material, material
 from cbct_splat.physics.spectrum import Spectrum
 
@@ -29,6 +30,10 @@ class MaterialCurve:
     energy_kev: float
     u: np.ndarray
     shares: np.ndarray
+
+    def __post_init__(self) -> None:
+        if self.shares.shape != (self.u.size, len(self.basis)):
+            raise InputError(f"a curve of {len(self.basis)} materials cannot have shares of shape {self.shares.shape}")
 
     @classmethod
     def bezier(cls, energy_kev: float, extended: bool = False) -> MaterialCurve:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cbct_splat.errors import InputError, positive
+from cbct_splat.errors import InputError, within
 
 ENERGY_RANGE_KEV = (1.0, 800.0)  # what xraylib tabulates
 SOFTEST = "C2H4:0.94"  # no solid hardens the beam less than polyethylene
@@ -51,6 +51,12 @@ class Material:
     elements: tuple[int, ...]
     mass_fractions: tuple[float, ...]
     density_g_cm3: float
+
+    def __post_init__(self) -> None:
+        within(f"the density of {self.name}", self.density_g_cm3, 1e-6, 100)
+        known = len(self.elements) == len(self.mass_fractions) and all(1 <= z <= 98 for z in self.elements)
+        if not (known and abs(sum(self.mass_fractions) - 1) < 0.01):
+            raise InputError(f"{self.name} must be made of elements up to californium, in shares that add up to 1")
 
     def per_mm(self, energy_kev: Any) -> np.ndarray:
         """The linear attenuation coefficient, coherent scattering included, in the shape of `energy_kev`."""
@@ -103,5 +109,4 @@ def material(text: str | Material) -> Material:
         ) from error
     if density is None:
         raise InputError(f"the formula {name} needs its density in g/cm^3, as in {name}:1.19")
-    density = positive(f"the density of {name}", density)
     return Material(name, tuple(found["Elements"]), tuple(found["massFractions"]), density)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cbct_splat.arrays import Array, namespace
+from cbct_splat.errors import InputError
 from cbct_splat.physics.curve import MaterialCurve
 from cbct_splat.physics.materials import material
 
@@ -23,6 +24,12 @@ class Tie:
 
     levels_per_mm: np.ndarray
     hardness: np.ndarray
+
+    def __post_init__(self) -> None:
+        levels = self.levels_per_mm
+        paired = levels.ndim == 1 and levels.shape == self.hardness.shape and len(levels)
+        if not (paired and (np.diff(levels, prepend=0) > 0).all() and 1e-20 < levels[0] <= levels[-1] < 1e20):
+            raise InputError("a tie needs attenuations that rise from above zero, and a hardness for each")
 
     @classmethod
     def for_tissue_and_metal(cls, curve: MaterialCurve) -> Tie:

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from cbct_splat.backends import get_backend
-from cbct_splat.errors import InputError, positive
+from cbct_splat.errors import InputError, positive, within
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
 from cbct_splat.memory import require_memory
@@ -70,7 +70,7 @@ def simulate(
             casting.cast(shapes, kinds, boxes, part.window(offset, part.detector_shape).ray_table(), paths)
             light += np.exp(-cpu.attenuate(paths, beam)[0]) / RAYS_PER_PIXEL**2
         if photons is not None:
-            light = np.maximum(rng.poisson(positive("photons", photons) * light), 0.5) / photons
+            light = np.maximum(rng.poisson(within("photons", photons, 1, 1e15) * light), 0.5) / photons
         projections[run] = -np.log(np.maximum(light, 1e-30))
 
     values = [
