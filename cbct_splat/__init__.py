@@ -17,7 +17,7 @@ _HOMES = {
     "InputError": "errors",
     "Phantom": "simulation.phantoms",
     "Preparation": "settings",
-    "Projector": "differentiable",
+    "Projector": "projectors.gaussian",
     "Result": "result",
     "Scan": "scan",
     "Settings": "settings",
@@ -39,7 +39,6 @@ __all__ = list(_HOMES)
 if TYPE_CHECKING:
     from cbct_splat.backends import get_backend as get_backend
     from cbct_splat.calibration import Calibration as Calibration
-    from cbct_splat.differentiable import Projector as Projector
     from cbct_splat.errors import BackendError as BackendError
     from cbct_splat.errors import InputError as InputError
     from cbct_splat.gaussians import Gaussians as Gaussians
@@ -52,6 +51,7 @@ if TYPE_CHECKING:
     from cbct_splat.metrics import Simulation as Simulation
     from cbct_splat.metrics import score as score
     from cbct_splat.physics.spectrum import Spectrum as Spectrum
+    from cbct_splat.projectors.gaussian import Projector as Projector
     from cbct_splat.reconstruction import fdk as fdk
     from cbct_splat.reconstruction import reconstruct as reconstruct
     from cbct_splat.result import Result as Result

@@ -13,7 +13,7 @@ from cbct_splat.scan import Scan
 from cbct_splat.scatter import Scatter
 
 BLIND_KVP, BLIND_FILTER_MM = 90.0, 1.0  # where a blind fit starts
-SAME_VOLTAGE = 0.03
+SAME_BEAM = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +61,13 @@ class Calibration:
         return replace(scan, spectrum=self.spectrum)
 
     def check_suits(self, spectrum: Spectrum | None) -> None:
-        """Refuse a scan that says that it was taken at another voltage."""
+        """Refuse a scan that says that it was taken at another voltage, or behind another filter."""
         if spectrum and not self.blind:
-            own, other = self.stated.energies_kev[-1], spectrum.energies_kev[-1]
-            if abs(other / own - 1) > SAME_VOLTAGE:
+            own, other = ((each.energies_kev[-1], each.mean_kev) for each in (self.stated, spectrum))
+            if not np.allclose(own, other, rtol=SAME_BEAM):
                 raise InputError(
-                    f"the calibration is for a beam up to {own:.0f} keV, and this scan's ends at {other:.0f}"
+                    f"the calibration is for a beam up to {own[0]:.0f} keV with a stated mean of {own[1]:.1f}, "
+                    f"and this scan states {other[0]:.0f} and {other[1]:.1f}: give both the same tube and filter"
                 )
 
     def summary(self) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from cbct_splat.arrays import to_host
 from cbct_splat.backends.protocol import AdamRule, Backend, MisfitRule
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
-from cbct_splat.projectors import FilteredBackprojector, VoxelProjector
+from cbct_splat.projectors.filtered import FilteredBackprojector
+from cbct_splat.projectors.voxels import VoxelProjector
 
 FORWARD, GRADIENT = 1e-4, 1e-3  # the largest relative errors that pass
 

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import psutil
 
 from cbct_splat.errors import InputError, positive
 
 # Python, the libraries and the kernels; and the same in the one run that compiles the CPU's kernels.
 PROGRAM_BYTES, COMPILING_BYTES = 0.28e9, 0.42e9
+CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 LEAST_GB = 0.32
 HELD_SHARE = 0.12  # of the spare memory: a larger scan or volume stays on disk
 SAFE_SHARE = 0.85  # of the rest: the allocator holds on to some
 
 
 def free_bytes() -> int:
-    return int(psutil.virtual_memory().available)
+    """Within a container's limit too, which the system's own figure ignores."""
+    free = int(psutil.virtual_memory().available)
+    for path in filter(Path.exists, CONTAINER_LIMITS):
+        if (limit := path.read_text().strip()).isdigit():
+            free = min(free, max(int(limit) - psutil.Process().memory_info().rss, 0))
+    return free
 
 
 def spare_bytes(memory_gb: float | None) -> float:

@@ -16,7 +16,7 @@ from cbct_splat.grid import Grid
 from cbct_splat.physics.curve import MaterialCurve
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.physics.tie import Tie
-from cbct_splat.projectors import VoxelProjector
+from cbct_splat.projectors.voxels import VoxelProjector
 from cbct_splat.scan import batches
 
 

@@ -142,6 +142,9 @@ class Orbit:
         """Refuse a scan whose numbers can only come from a slip of units or of columns."""
         if len(self.geometry) >= 3 and self.is_planar:
             self._check_fan()
+        along, down = self.geometry.column_steps, self.geometry.row_steps
+        if (np.abs((along * down).sum(axis=1)) > 0.2 * np.linalg.norm(np.cross(along, down), axis=1)).any():
+            raise InputError("the detector's rows and columns are far from a right angle: check the vectors")
         field = self.field_of_view()
         if math.prod(field.shape) > 64 * len(self.geometry) * max(self.geometry.detector_shape) ** 3:
             raise InputError(

@@ -16,9 +16,9 @@ from cbct_splat.errors import InputError, positive
 from cbct_splat.grid import Grid
 from cbct_splat.io.calibration_file import read_calibration
 from cbct_splat.io.reading import read_scan
-from cbct_splat.job import Job
 from cbct_splat.orbit import Orbit
 from cbct_splat.physics.materials import checked_energies, material
+from cbct_splat.pipeline.job import Job
 from cbct_splat.result import Result
 from cbct_splat.scan import Scan
 from cbct_splat.settings import METHODS, Preparation, Settings
@@ -81,7 +81,7 @@ def reconstruct(
     if energy_kev is not None:
         checked_energies(positive("energy_kev", energy_kev))
     given = read_calibration(calibration) if isinstance(calibration, str | PathLike) else calibration
-    if blind and not given and (method != "splat" or not settings.calibrate):
+    if blind and not given and (method != "splat" or not settings.calibrates):
         raise InputError("a blind reconstruction must calibrate, which only the splat method does")
     if (given.blind if given else blind) and (named or energy_kev is not None):
         raise InputError("a blind reconstruction has no energies, so it takes neither materials nor energy_kev")
@@ -102,11 +102,10 @@ def reconstruct(
     grid = grid or scan.grid or orbit.field_of_view()
     scan.geometry.check_views(grid)
 
-    calibrate = method == "splat" and settings.calibrate and settings.energies > 1 and not given
     mending = (
         preparation if isinstance(preparation, Preparation) else Preparation() if preparation else Preparation.none()
     )
-    job = Job(scan, grid, method, settings, named, energy_kev, window, mending, beam, calibrate, device)
+    job = Job(scan, grid, method, settings, named, energy_kev, window, mending, beam, bool(given), device)
     return job.run(memory_gb, None if checkpoint is None else Path(checkpoint), progress)
 
 

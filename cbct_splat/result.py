@@ -11,6 +11,7 @@ import numpy as np
 
 from cbct_splat.backends import get_backend
 from cbct_splat.calibration import Calibration
+from cbct_splat.disk.views import fetch
 from cbct_splat.errors import InputError, positive
 from cbct_splat.gaussians import Gaussians
 from cbct_splat.geometry import ConeBeam
@@ -20,7 +21,6 @@ from cbct_splat.physics.curve import relative_attenuation
 from cbct_splat.physics.materials import material
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.prepare.alignment import Alignment
-from cbct_splat.stored import fetch
 
 SLAB_VOXELS = 2**20
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from cbct_splat.arrays import Array, namespace, to_host
+from cbct_splat.disk.views import StoredViews, stamp
 from cbct_splat.errors import InputError
 from cbct_splat.geometry import ConeBeam, bin_layout
 from cbct_splat.grid import Grid
 from cbct_splat.memory import require_memory
 from cbct_splat.physics.spectrum import Spectrum
-from cbct_splat.stored import StoredViews, stamp
 
 LARGEST_LINE_INTEGRAL = 80.0  # exp(-80) is near the end of float32, and far past any detector's range
 MOST_VIEWS = 2**15  # in a batch: a CUDA launch has room for under 65,536

@@ -73,6 +73,10 @@ class Settings:
         if self.material not in MATERIAL_RULES:
             raise InputError(f"the setting material must be one of {', '.join(MATERIAL_RULES)}, not {self.material!r}")
 
+    @property
+    def calibrates(self) -> bool:
+        return self.calibrate and self.energies > 1
+
     @classmethod
     def preset(cls, name: str, **changes: Any) -> Settings:
         """One of "fast", "default" and "best", with any field changed."""

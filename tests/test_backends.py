@@ -12,7 +12,8 @@ from cbct_splat.arrays import to_host
 from cbct_splat.backends.cuda import sources
 from cbct_splat.checks import compare_backends, random_table
 from cbct_splat.gaussians import voxel_means
-from cbct_splat.projectors import FilteredBackprojector, VoxelProjector
+from cbct_splat.projectors.filtered import FilteredBackprojector
+from cbct_splat.projectors.voxels import VoxelProjector
 
 SMALL = cs.Settings(steps=85, gaussians=120, detail_passes=3)
 

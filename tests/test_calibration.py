@@ -89,6 +89,7 @@ def test_a_plastic_is_not_taken_for_a_harder_beam():
     simulation = cs.simulate(cs.Phantom(shapes, ("Cu",), 40), 40)
     result = cs.reconstruct(simulation.scan)
     assert result.info["calibration"] == {}
+    assert relative_error(cs.reconstruct(simulation.scan, calibration=result.calibration).volume, result.volume) < 0.01
     assert (
         psnr(result.volume, simulation)
         > psnr(cs.reconstruct(simulation.scan, settings=BELIEVING).volume, simulation) + 2

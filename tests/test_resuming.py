@@ -11,7 +11,7 @@ import pytest
 from filelock import FileLock
 
 import cbct_splat as cs
-from cbct_splat.checkpoint import Checkpoint
+from cbct_splat.disk.checkpoint import Checkpoint
 from cbct_splat.io.viewers import WRITERS
 
 SETTINGS = cs.Settings(fit_binning=2, steps=240)
@@ -34,8 +34,8 @@ def offers(monkeypatch):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Checkpoint, "keep", keep_now)
-    monkeypatch.setattr("cbct_splat.stream.MOST_VOXELS", 16 * 40 * 40)
-    monkeypatch.setattr("cbct_splat.stream.RAY_COPIES", 10**4)
+    monkeypatch.setattr("cbct_splat.pipeline.stream.MOST_VOXELS", 16 * 40 * 40)
+    monkeypatch.setattr("cbct_splat.pipeline.stream.RAY_COPIES", 10**4)
     return made
 
 
@@ -85,7 +85,7 @@ def test_a_full_disk_or_card_is_named_and_keeps_the_checkpoint(
 
 def test_the_same_command_goes_on_after_a_kill(tmp_path, lung):
     cs.write_scan(tmp_path / "scan.npz", lung)
-    program = "import cbct_splat.checkpoint as c; c.SOONEST = 0; from cbct_splat.cli import main; main()"
+    program = "import cbct_splat.disk.checkpoint as c; c.SOONEST = 0; from cbct_splat.cli import main; main()"
     command = [sys.executable, "-c", program, "reconstruct", tmp_path / "scan.npz", "-o", tmp_path / "out", "-q"]
     with subprocess.Popen(command) as first:
         while first.poll() is None and not any(tmp_path.glob("out/.checkpoint/*/fit.npz")):

@@ -31,7 +31,7 @@ def stored(tmp_path, scan):
 def test_small_blocks_give_the_same_volume_as_one(name, monkeypatch):
     simulation = cs.simulate("lung", geometry=GEOMETRIES[name], grid=GRID)
     whole = cs.reconstruct(simulation.scan, settings=BINNED)
-    monkeypatch.setattr("cbct_splat.stream.MOST_VOXELS", 16 * 41 * 10)
+    monkeypatch.setattr("cbct_splat.pipeline.stream.MOST_VOXELS", 16 * 41 * 10)
     blocks = cs.reconstruct(simulation.scan, settings=BINNED)
     np.testing.assert_allclose(blocks.volume, whole.volume, atol=1e-4 * whole.volume.max())
     assert psnr(blocks.volume, simulation) > psnr(resampled(*whole.coarse, GRID), simulation) + 2
@@ -39,15 +39,15 @@ def test_small_blocks_give_the_same_volume_as_one(name, monkeypatch):
 
 def test_streamed_fdk_is_the_fdk_of_the_whole(tmp_path, lung, monkeypatch):
     whole = cs.fdk(lung.scan)
-    monkeypatch.setattr("cbct_splat.stream.MOST_VOXELS", 16 * 40 * 10)
-    monkeypatch.setattr("cbct_splat.plan.HELD_VOXELS", 1000)
+    monkeypatch.setattr("cbct_splat.pipeline.stream.MOST_VOXELS", 16 * 40 * 10)
+    monkeypatch.setattr("cbct_splat.pipeline.plan.HELD_VOXELS", 1000)
     result = cs.reconstruct(stored(tmp_path, lung.scan), method="fdk", checkpoint=tmp_path / "work")
     assert list((tmp_path / "work").glob("*/backprojected.npy")) and relative_error(result.volume, whole) < 1e-4
 
 
 def test_a_volume_that_stays_on_disk_is_converted_saved_and_loaded(tmp_path, lung, monkeypatch):
     held = cs.reconstruct(lung.scan, settings=BINNED)
-    for module in ("job", "memory"):
+    for module in ("pipeline.job", "memory"):
         monkeypatch.setattr(f"cbct_splat.{module}.HELD_SHARE", 0)
     mapped = cs.reconstruct(lung.scan, settings=BINNED, energy_kev=70)
     mapped.save(tmp_path)
@@ -90,3 +90,12 @@ def test_a_scan_three_times_the_memory_limit_stays_under_it(tmp_path, lung_resul
     path.unlink()
     assert int(printed.split("VmHWM:")[1].split()[0]) * 1024 < limit_gb * 1e9
     assert psnr(np.load(tmp_path / "volume.npy"), simulation) > 30
+
+
+def test_a_containers_limit_counts_as_the_free_memory(tmp_path, lung, monkeypatch):
+    monkeypatch.setattr("cbct_splat.memory.CONTAINER_LIMITS", [limit := tmp_path / "memory.max"])
+    limit.write_text("max\n")
+    assert cs.fdk(lung.scan).any()
+    limit.write_text("1000000\n")
+    with pytest.raises(cs.InputError, match="GB of memory"):
+        cs.fdk(lung.scan)

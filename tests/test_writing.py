@@ -108,7 +108,7 @@ def test_imagej_gets_a_calibrated_stack(tmp_path, result):
 
 
 def test_ome_zarr_has_the_values_their_places_and_a_pyramid(tmp_path, result, monkeypatch):
-    monkeypatch.setattr("cbct_splat.io.viewers.ZARR_CHUNK", (8, 4, 16))
+    monkeypatch.setattr("cbct_splat.io.viewers.ome_zarr.CHUNK", (8, 4, 16))
     WRITERS["zarr"][1](result, tmp_path / "volume.ome.zarr")
     group = zarr.open_group(tmp_path / "volume.ome.zarr", mode="r")
     (image,) = group.attrs["multiscales"]

@@ -15,7 +15,7 @@ from cbct_splat.errors import InputError
 from cbct_splat.grid import Grid
 from cbct_splat.physics.curve import relative_attenuation
 from cbct_splat.physics.materials import Material, material
-from cbct_splat.projectors import FilteredBackprojector, Window
+from cbct_splat.projectors.filtered import FilteredBackprojector, Window
 from cbct_splat.scan import LARGEST_LINE_INTEGRAL, Scan
 
 WINDOWS: dict[str, Window] = {

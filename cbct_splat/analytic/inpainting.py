@@ -13,7 +13,8 @@ from cbct_splat.calibration import Calibration
 from cbct_splat.estimates import typical_attenuation
 from cbct_splat.grid import Grid
 from cbct_splat.physics.materials import material
-from cbct_splat.projectors import FilteredBackprojector, VoxelProjector, Window
+from cbct_splat.projectors.filtered import FilteredBackprojector, Window
+from cbct_splat.projectors.voxels import VoxelProjector
 from cbct_splat.scan import Scan
 
 METAL = 6.0  # times the bulk's attenuation, or as much as titanium's if that is less

@@ -7,14 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from cbct_splat.arrays import Array
-from cbct_splat.backends.protocol import Backend
 from cbct_splat.calibrate.contents import Contents
 from cbct_splat.calibrate.evidence import Evidence
 from cbct_splat.calibrate.search import Search
 from cbct_splat.calibration import Calibration
-from cbct_splat.fit.material import FreeMaterial
-from cbct_splat.fit.survey import Survey
+from cbct_splat.fit.loop import GaussianFit
 from cbct_splat.physics.materials import Material
 from cbct_splat.scan import Scan
 
@@ -24,23 +21,16 @@ WITH_BONE, WITHOUT_BONE, BLIND = (0.1, 0.15, 0.2, 0.1, 0.1), (1.0, 0.4, 0.3, 0.1
 SETTLED = 0.007  # a new calibration that changes the line integrals by less than this is not worth a new start
 
 
-def refined(
-    now: Calibration,
-    scan: Scan,
-    table: Array,
-    survey: Survey,
-    materials: FreeMaterial,
-    named: Sequence[Material],
-    backend: Backend,
-) -> Calibration:
+def refined(now: Calibration, known: bool, scan: Scan, fit: GaussianFit, named: Sequence[Material]) -> Calibration:
     """A calibration that explains `scan` better than `now`, which the Gaussians were fitted with, or `now` itself.
 
-    If it is `now`, and the bulk turns out to be a plastic, `materials` is told so.
+    A `known` one always stays. If it stays, and the bulk turns out to be a plastic, the fit's materials are told so.
     """
     if len(scan.geometry) < 4:
         return now
+    survey, materials, backend = fit.survey, fit.materials, fit.backend
     curve, tie = materials.curve, materials.prior
-    contents, level = Contents.of(table, survey, tie, backend), None
+    contents, level = Contents.of(fit.table, survey, tie, backend), None
     bulk = int(np.abs(np.log(tie.levels_per_mm / survey.bulk_per_mm)).argmin())
     if named:
         spreads = np.array([0.0 if each in named else 0.3 for each in curve.basis])
@@ -50,10 +40,10 @@ def refined(
 
     def search(views: int) -> Search:
         evidence = Evidence(scan, survey, contents, curve, tie, now.blind or bool(level), views, backend)
-        return Search(evidence, now, spreads[contents.knots], level)
+        return Search(evidence, now, spreads[contents.knots], level, known)
 
-    untouched = not (now.blind or now.changes_spectrum or now.scatter)
-    if not untouched or (found := (seeker := search(FEW_VIEWS)).glance()).kinds:
+    started = not known and (now.blind or now.changes_spectrum or now.scatter)
+    if started or (found := (seeker := search(FEW_VIEWS)).glance()).kinds:
         found = (seeker := search(MANY_VIEWS)).best()
         if better := _changed(now, seeker.calibration(found.unknowns), seeker.evidence):
             return better

@@ -22,7 +22,7 @@ from cbct_splat.orbit import Orbit
 from cbct_splat.physics.curve import MaterialCurve, relative_attenuation
 from cbct_splat.physics.materials import SOFTEST, material
 from cbct_splat.physics.tie import Tie
-from cbct_splat.projectors import VoxelProjector
+from cbct_splat.projectors.voxels import VoxelProjector
 from cbct_splat.scan import Scan, bin_means
 from cbct_splat.scatter import Scatter
 
@@ -110,9 +110,9 @@ class Evidence:
         for _ in range(steps):
             predicted, slopes = backend.attenuate(self.mix * integrals[:, None], beam)
             slope = (slopes * self.mix).sum(axis=1)
-            integrals = integrals + (primary - predicted) / slope
+            integrals = backend.xp.clip(integrals + (primary - predicted) / slope, -100, 1e4)
         if trial.scatter:
-            slope *= backend.xp.exp(self.measured - primary)
+            slope *= backend.xp.exp(backend.xp.minimum(self.measured - primary, 5))
         return integrals, self.variance / slope**2, primary
 
     def air_level(self, images: Array) -> float:

@@ -47,10 +47,15 @@ def _likeliest(fits: list[Fitted]) -> Fitted:
 
 
 class Search:
-    """`spreads` is the prior uncertainty of each material's hardening, and `level` the bulk's known attenuation."""
+    """`spreads` is the prior uncertainty of each material's hardening, and `level` the bulk's known attenuation.
 
-    def __init__(self, evidence: Evidence, now: Calibration, spreads: np.ndarray, level: float | None) -> None:
-        self.evidence, self.now, self.level = evidence, now, level
+    If the beam is `known`, only the materials are fitted.
+    """
+
+    def __init__(
+        self, evidence: Evidence, now: Calibration, spreads: np.ndarray, level: float | None, known: bool
+    ) -> None:
+        self.evidence, self.now, self.level, self.known = evidence, now, level, known
         self.worths = (
             WORTH[0] * min(len(evidence.geometry) / 24, 1),
             *WORTH[1:-1],
@@ -139,6 +144,8 @@ class Search:
 
     def _explanations(self) -> list[frozenset[str]]:
         """The simplest comes first. What an earlier round has accepted stays."""
+        if self.known:
+            return [frozenset()]
         beams: list[set[str]] = [{"spectrum", "voltage"}] if self.now.blind else [set(), {"spectrum"}]
         beams = beams if len(self.now.stated.weights) > 2 else [set()]
         beams = beams[-1:] if self.now.changes_spectrum else beams
@@ -165,7 +172,7 @@ class Search:
     def _fit(self, kinds: frozenset[str], start: np.ndarray) -> Fitted:
         """Levenberg and Marquardt's method."""
         free, damping = self._free(kinds), 1e-3
-        x = np.where(np.isin(np.arange(len(start)), free), start, 0.0)
+        x = np.where(np.isin(np.arange(len(start)), free), start, self.start)
         residuals = self._residuals(x, True)
         cost = self._cost(x, residuals)[0]
         for _ in range(12 if free else 0):

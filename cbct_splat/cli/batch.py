@@ -17,6 +17,7 @@ import click
 import cbct_splat as cs
 from cbct_splat.cli import options as shared
 from cbct_splat.errors import explained
+from cbct_splat.memory import free_bytes
 
 _ONE_AT_A_TIME = threading.Lock()  # in each worker, whatever its number of threads: a scan takes all its cores
 
@@ -48,13 +49,12 @@ def _is_done(scan: Path, output: Path) -> bool:
     """Whether `output` holds this scan's result. Another scan's is left for `reconstruct` to refuse."""
     try:
         source = json.loads((output / "result.json").read_text(encoding="utf-8"))["info"]["scan"]["path"]
-        return Path(source).resolve() == scan.resolve() or not Path(source).exists()
+        return Path(source).resolve() == scan.resolve()
     except (OSError, ValueError, KeyError, TypeError):
         return False
 
 
-def _cards(backend: str) -> list[str]:
-    device = cs.get_backend(backend)
+def _cards(device: Any) -> list[str]:
     if device.name != "cuda":
         return []
     count = device.xp.cuda.runtime.getDeviceCount()
@@ -68,14 +68,14 @@ def _connected(scheduler: str | None, workers: int | None, options: shared.Optio
         from distributed import Client, Nanny, Scheduler, SpecCluster
     except ImportError as error:
         raise cs.BackendError("batch needs Dask: install cbct-splat with the extra [batch]") from error
-    import psutil
 
     with ExitStack() as stack:
         if not scheduler:
-            cards = _cards(options["backend"])
+            device = cs.get_backend(options["backend"])
+            cards, options["backend"] = _cards(device), device.name
             count = workers or len(cards) or 1
             if count > 1:
-                options["memory_gb"] = options["memory_gb"] or psutil.virtual_memory().available / 1e9 / count
+                options["memory_gb"] = options["memory_gb"] or free_bytes() / 1e9 / count
             quiet, specs = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}, {}
             for k in range(count):
                 env = {

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 import cbct_splat as cs
 from cbct_splat.cli import options as shared
+from cbct_splat.cli.arguments import as_found, keywords, scan_from
 from cbct_splat.io.report import thinned, write_report
 from cbct_splat.io.result_folder import check_destination, saving
 from cbct_splat.io.staging import PARTIAL
@@ -50,8 +51,8 @@ def reconstruct_into(path: Path, output: Path, options: shared.Options) -> list[
     """Returns what to tell the user."""
     writers = dict(WRITERS[name] for name in options["formats"] if name in WRITERS)
     check_destination(output, options["overwrite"], [*writers, *[REPORT] * options["report"]])
-    scan = shared.read(path, options)
-    arguments = shared.arguments(scan, options) | {"energy_kev": options["energy_kev"]}
+    scan = scan_from(path, options)
+    arguments = keywords(scan, options) | {"energy_kev": options["energy_kev"]}
     given = cs.read_calibration(options["calibration"]) if options["calibration"] else None
     if "dicom" in writers and (given.blind if given else options["blind"] or scan.spectrum is None):
         raise cs.InputError("DICOM holds Hounsfield units, which need a spectrum: give --kvp")
@@ -62,7 +63,7 @@ def reconstruct_into(path: Path, output: Path, options: shared.Options) -> list[
             if options["report"]:
                 fdk, shown = None, thinned(result, options["memory_gb"])
                 if options["method"] != "fdk" and Orbit.of(scan.geometry).is_planar:
-                    beside: shared.Options = shared.as_found(arguments, result) | {"grid": shown.grid}
+                    beside: shared.Options = as_found(arguments, result) | {"grid": shown.grid}
                     fdk = cs.reconstruct(scan, method="fdk", checkpoint=checkpoint, **beside).volume
                 write_report(result, shown, scan, fdk, folder / REPORT)
             for name, write in writers.items():

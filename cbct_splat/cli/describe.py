@@ -18,12 +18,13 @@ def _echo(entries: dict[str, Any]) -> None:
 
 
 def _describe_scan(path: Path, options: shared.Options) -> None:
+    from cbct_splat.cli.arguments import overrides, scan_from
     from cbct_splat.io.reading import is_scan_file, notes_of, overridden_recipe
     from cbct_splat.orbit import Orbit
     from cbct_splat.prepare import prepare
 
     if not is_scan_file(path):
-        recipe = overridden_recipe(path, shared.overrides(options))
+        recipe = overridden_recipe(path, overrides(options))
         click.echo("From the scanner's file")
         _echo(notes_of(recipe))
         try:
@@ -31,7 +32,7 @@ def _describe_scan(path: Path, options: shared.Options) -> None:
         except NoImagesError as error:
             click.echo(f"No images: {error}")
             return
-    scan = shared.read(path, options)
+    scan = scan_from(path, options)
     orbit = Orbit.of(scan.geometry)
     orbit.check_plausible()
     grid = scan.grid or orbit.field_of_view()

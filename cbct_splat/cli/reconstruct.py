@@ -39,6 +39,7 @@ def compare(scan: Path, output: Path, overwrite: bool, **options: Any) -> None:
     """
     import numpy as np
 
+    from cbct_splat.cli.arguments import as_found, keywords, scan_from
     from cbct_splat.io.picture import side_by_side
     from cbct_splat.io.scan_file import read_truth
     from cbct_splat.io.staging import refuse_existing, staged
@@ -48,12 +49,12 @@ def compare(scan: Path, output: Path, overwrite: bool, **options: Any) -> None:
         refuse_existing(output, ["compare.png", "compare.json", *(f"{method}.npy" for method in METHODS)])
     if options["blind"]:
         raise cs.InputError("the baselines need a spectrum, so compare cannot be --blind")
-    data = shared.read(scan, options)
-    arguments = shared.arguments(data, options)
+    data = scan_from(scan, options)
+    arguments = keywords(data, options)
     ours = cs.reconstruct(data, **arguments)
-    results = {
-        method: cs.reconstruct(data, method=method, **shared.as_found(arguments, ours)) for method in METHODS[1:]
-    } | {"splat": ours}
+    results = {method: cs.reconstruct(data, method=method, **as_found(arguments, ours)) for method in METHODS[1:]} | {
+        "splat": ours
+    }
     truth = read_truth(scan, data) if ours.grid == data.grid else None
     table = {
         method: (cs.score(result.volume, truth) if truth else {"rough_hu": roughness_hu(result, ours)})

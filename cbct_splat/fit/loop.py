@@ -10,7 +10,7 @@ import numpy as np
 
 from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend
-from cbct_splat.checkpoint import State
+from cbct_splat.disk.checkpoint import State
 from cbct_splat.fit.adam import GaussianAdam, Schedule
 from cbct_splat.fit.densify import densify
 from cbct_splat.fit.initialise import automatic_count

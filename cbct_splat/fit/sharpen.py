@@ -14,9 +14,10 @@ import numpy as np
 from cbct_splat.arrays import Array, bounding_box
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.estimates import estimate_ceiling, estimate_noise
-from cbct_splat.fit.detail import EDGE, Noise, ray_variances
+from cbct_splat.fit.detail import EDGE
+from cbct_splat.fit.trust import Noise, ray_variances
 from cbct_splat.grid import Grid, resampled
-from cbct_splat.projectors import Window
+from cbct_splat.projectors.filtered import Window
 from cbct_splat.result import Result
 from cbct_splat.scan import Scan
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from cbct_splat.disk.views import fetch
 from cbct_splat.errors import InputError, NoImagesError
-from cbct_splat.stored import fetch
 
 TIFF, HDF5 = (".tif", ".tiff"), (".h5", ".hdf5", ".hdf", ".nxs")
 

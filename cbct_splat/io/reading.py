@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from cbct_splat.disk.views import StoredViews, stamp
 from cbct_splat.errors import InputError, NoImagesError, counts
 from cbct_splat.io import bruker, generic, nikon, r2_gaussian, waygate
 from cbct_splat.io.images import file_of, natural_order, open_stack
@@ -24,7 +25,6 @@ from cbct_splat.io.scan_file import read_scan_file
 from cbct_splat.io.tables import read_angles, read_spectrum
 from cbct_splat.memory import held_bytes, require_memory
 from cbct_splat.scan import Scan, checked
-from cbct_splat.stored import StoredViews, stamp
 
 # In order of precedence, so that a scan.toml can overrule a vendor's file.
 _READERS: dict[str, Callable[[Path], Recipe]] = {

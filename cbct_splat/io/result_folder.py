@@ -14,8 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from cbct_splat.archives import read_arrays
 from cbct_splat.arrays import finite_numbers
+from cbct_splat.disk.archives import read_arrays
+from cbct_splat.disk.array import DiskArray
+from cbct_splat.disk.views import fetch
 from cbct_splat.errors import InputError, within
 from cbct_splat.gaussians import Gaussians
 from cbct_splat.grid import Grid
@@ -28,7 +30,6 @@ from cbct_splat.physics.materials import ENERGY_RANGE_KEV, Material
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.physics.tie import Tie
 from cbct_splat.result import SLAB_VOXELS, Result
-from cbct_splat.stored import DiskArray, fetch
 
 FORMAT_VERSION = 1
 MANIFEST, VOLUME, MODEL, FITTED = "result.json", "volume.npy", "model.npz", "fitted.npy"

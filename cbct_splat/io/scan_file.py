@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cbct_splat.archives import read_arrays
 from cbct_splat.arrays import to_host
+from cbct_splat.disk.archives import read_arrays
+from cbct_splat.disk.views import StoredViews, stamp
 from cbct_splat.errors import InputError
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
@@ -17,7 +18,6 @@ from cbct_splat.io.staging import staged
 from cbct_splat.metrics import Simulation
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.scan import Scan, checked
-from cbct_splat.stored import StoredViews, stamp
 
 _PAIRS = (("energies_kev", "spectrum"), ("volume_shape", "voxel_mm"))
 TRUTH = ("truth", "metal_fraction", "energy_kev")

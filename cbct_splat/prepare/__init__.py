@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cbct_splat.arrays import namespace
-from cbct_splat.checkpoint import Checkpoint
+from cbct_splat.disk.checkpoint import Checkpoint
 from cbct_splat.estimates import estimate_noise
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.prepare.air import air_levels

@@ -26,20 +26,21 @@ from cbct_splat.analytic.inpainting import inpainted_volume
 from cbct_splat.arrays import require_finite, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.calibration import Calibration
-from cbct_splat.checkpoint import Checkpoint
+from cbct_splat.disk.array import DiskArray
+from cbct_splat.disk.checkpoint import Checkpoint
+from cbct_splat.disk.views import StoredViews
 from cbct_splat.fit.sharpen import Sharpening
 from cbct_splat.grid import Grid
 from cbct_splat.io.result_folder import MANIFEST, load, save
 from cbct_splat.memory import HELD_SHARE
 from cbct_splat.physics.materials import Material
-from cbct_splat.plan import Plan, plan
+from cbct_splat.pipeline.plan import Plan, plan
+from cbct_splat.pipeline.splat import Splat
+from cbct_splat.pipeline.stream import Source, Stream, binned_in_memory
 from cbct_splat.prepare import prepare
 from cbct_splat.result import Result
 from cbct_splat.scan import Scan, batches
 from cbct_splat.settings import Preparation, Settings
-from cbct_splat.splat import Splat
-from cbct_splat.stored import DiskArray, StoredViews
-from cbct_splat.stream import Source, Stream, binned_in_memory
 
 BAR = "Reconstructing {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
 STREAMED_FIT_SHARE = 0.3  # of the time, for the progress bar
@@ -47,7 +48,7 @@ STREAMED_FIT_SHARE = 0.3  # of the time, for the progress bar
 
 @dataclass(frozen=True)
 class Job:
-    """The checked arguments of `reconstruct`. `beam` is where calibration starts, or with no `calibrate` the end."""
+    """The checked arguments of `reconstruct`. Calibration starts from `beam`, and keeps it if it is known."""
 
     scan: Scan
     grid: Grid
@@ -58,7 +59,7 @@ class Job:
     window: str
     preparation: Preparation
     beam: Calibration | None
-    calibrate: bool
+    beam_is_known: bool
     backend: Backend
 
     def run(self, memory_gb: float | None, folder: Path | None, progress: bool | None) -> Result:
@@ -92,7 +93,7 @@ class Job:
         for views in () if scan.is_stored else batches(scan.geometry):
             data = zlib.crc32(np.ascontiguousarray(to_host(scan.projections[views])).data, data)
         parts = [__version__, self.grid, self.method, self.settings, self.named, self.window, self.preparation]
-        parts += [self.calibrate, self.backend.name, scan.projections.shape, scan.geometry.vectors.tobytes()]
+        parts += [self.beam_is_known, self.backend.name, scan.projections.shape, scan.geometry.vectors.tobytes()]
         parts += [(scan.projections.stamp, scan.projections[0].tobytes()) if scan.is_stored else data]
         if beam:
             parts += [beam.spectrum.weights.tobytes(), beam.energy_kev, astuple(beam.scatter), beam.blind]
@@ -144,7 +145,7 @@ class Job:
             method = Splat(
                 scan, grid.coarsened(how.coarsening), self.named, self.settings, backend, checkpoint, progress
             )
-            result = method.run(beam, self.calibrate, whole_object=how.streamed)
+            result = method.run(beam, self.beam_is_known, whole_object=how.streamed)
             result.info.update(settings=asdict(self.settings), materials=[each.name for each in self.named])
             return result
         if how.streamed:
@@ -188,7 +189,7 @@ class Job:
         result.info.update({"fit_binning": how.coarsening} if coarse.model else {})
         if self.energy_kev is None:
             return result
-        converted, start = DiskArray(path.with_name("converted.npy"), self.grid.shape), 0
+        converted, start = DiskArray(path.with_name(f"at_{self.energy_kev}.npy"), self.grid.shape), 0
         for slab in result.slabs():
             converted.write(slab.attenuation(self.energy_kev), slice(start, start := start + len(slab.volume)))
         fitted = result.volume if result.model else None

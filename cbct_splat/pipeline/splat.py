@@ -15,7 +15,7 @@ from cbct_splat.calibrate import refined
 from cbct_splat.calibrate.contents import Contents
 from cbct_splat.calibrate.voltage import voltage_doubt
 from cbct_splat.calibration import Calibration
-from cbct_splat.checkpoint import Checkpoint, State
+from cbct_splat.disk.checkpoint import Checkpoint, State
 from cbct_splat.fit.detail import DetailPass, dense_share
 from cbct_splat.fit.initialise import automatic_count, draw_gaussians
 from cbct_splat.fit.loop import GaussianFit
@@ -46,10 +46,10 @@ class Splat:
     checkpoint: Checkpoint
     progress: Callable[[float], object]
 
-    def run(self, calibration: Calibration, calibrate: bool, whole_object: bool) -> Result:
-        """With `whole_object`, the result's grid is grown to hold all that the rays cross."""
+    def run(self, calibration: Calibration, known: bool, whole_object: bool) -> Result:
+        """A `known` calibration is kept. With `whole_object`, the grid grows to hold all that the rays cross."""
         settings, backend = self.settings, self.backend
-        fit, calibration = self._fitted(calibration, calibrate)
+        fit, calibration = self._fitted(calibration, known)
         table, found, materials = fit.table, fit.survey, fit.materials
         grid = found.grid if whole_object else self.grid
 
@@ -70,7 +70,7 @@ class Splat:
         model = Model(gaussians, materials.curve, materials.tie(), to_host(kept), settings.material != "free")
         estimates = {"noise_in_air": found.noise, "bulk_per_mm": found.bulk_per_mm}
         info: dict[str, Any] = {"estimates": estimates, "calibration": calibration.summary()}
-        contents = Contents.of(table, found, materials.prior, backend) if calibrate else None
+        contents = Contents.of(table, found, materials.prior, backend) if settings.calibrates else None
         if contents and (doubt := voltage_doubt(calibration, contents, self.named)):
             logging.getLogger(__name__).warning("Warning: %s", doubt)
             info["doubt"] = doubt
@@ -87,9 +87,9 @@ class Splat:
         table = backend.xp.concatenate([table, backend.xp.zeros((len(materials.channels), count), backend.dtype)])
         return GaussianFit(table, materials, found, settings, backend)
 
-    def _fitted(self, calibration: Calibration, calibrate: bool) -> tuple[GaussianFit, Calibration]:
+    def _fitted(self, calibration: Calibration, known: bool) -> tuple[GaussianFit, Calibration]:
         """The Gaussians and the beam are fitted in turns. A new beam starts the Gaussians afresh."""
-        saved, rounds = self.checkpoint.restore("fit"), MOST_ROUNDS * calibrate
+        saved, rounds = self.checkpoint.restore("fit"), MOST_ROUNDS * self.settings.calibrates
         if saved:
             filter_mm, tilt, stretch, *scatter = saved["beam"].tolist()
             calibration = replace(
@@ -109,7 +109,7 @@ class Splat:
                 self.progress(done * (FIT_SHARE if self.settings.detail_passes else 1))
             if not rounds:
                 return fit, calibration
-            better = refined(calibration, self.scan, fit.table, fit.survey, fit.materials, self.named, self.backend)
+            better = refined(calibration, known, self.scan, fit, self.named)
             rounds = 0 if better is calibration else rounds - 1
             if better is not calibration:
                 del fit

@@ -17,12 +17,12 @@ import numpy as np
 
 from cbct_splat.arrays import Array, require_finite, to_host
 from cbct_splat.backends.protocol import Backend
-from cbct_splat.checkpoint import Checkpoint, State
+from cbct_splat.disk.array import DiskArray
+from cbct_splat.disk.checkpoint import Checkpoint, State
 from cbct_splat.grid import Grid
 from cbct_splat.orbit import Orbit
-from cbct_splat.projectors import FilteredBackprojector, Window
+from cbct_splat.projectors.filtered import FilteredBackprojector, Window
 from cbct_splat.scan import Scan
-from cbct_splat.stored import DiskArray
 
 DENOISING_STEPS = 12  # each reaches one voxel further
 RAY_COPIES, BAND_COPIES, BLOCK_COPIES = 24, 12, 8  # float32 arrays alive at once: of views, of their rows, of a block

@@ -1,4 +1,4 @@
-"""The voxel projector and filtered back-projection for one geometry and grid, on any back end."""
+"""Filtered back-projection for one geometry and grid."""
 
 from __future__ import annotations
 
@@ -19,38 +19,6 @@ from cbct_splat.scan import batches
 Window = Callable[[np.ndarray], Any]  # a gain for each frequency, in cycles a pixel
 EXTENSION = 0.15  # of the detector's width, over which a cut-off row fades out
 AIR = 0.05  # a row that ends below this line integral is not cut off
-
-
-class VoxelProjector:
-    """Line integrals through a volume, by Joseph's method."""
-
-    def __init__(self, geometry: ConeBeam, grid: Grid, backend: Backend) -> None:
-        self.backend, self.shape, self.voxel_mm = backend, geometry.detector_shape, grid.voxel_mm
-        scaled = geometry.in_voxels(grid)
-        rays = scaled.ray_table().reshape(-1, 4, 3)
-        self.steep = np.abs(scaled.centres - scaled.sources).argmax(axis=1) == 2
-        self.rays = backend.asarray(np.where(self.steep[:, None, None], rays[..., ::-1], rays).reshape(-1, 12))
-
-    def of(self, volume: Array) -> Callable[[slice], Array]:
-        """A function that gives the projections of `volume` for a slice of the views."""
-        backend = self.backend
-        held = backend.hold_volume(volume)
-        turned = backend.hold_volume(volume.T) if self.steep.any() else None  # x and z swapped
-
-        def project(views: slice) -> Array:
-            rays, steep = self.rays[views], self.steep[views]
-            if steep.any():
-                out = backend.xp.empty((len(rays), *self.shape), backend.dtype)
-                for view in range(len(rays)):
-                    out[view] = backend.project_volume(
-                        turned if steep[view] else held, rays[view : view + 1], self.shape
-                    )[0]
-            else:
-                out = backend.project_volume(held, rays, self.shape)
-            out *= self.voxel_mm
-            return out
-
-        return project
 
 
 class FilteredBackprojector:

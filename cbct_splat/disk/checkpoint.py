@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from cbct_splat.archives import read_arrays
 from cbct_splat.arrays import to_host
+from cbct_splat.disk.archives import read_arrays
+from cbct_splat.disk.array import DiskArray
 from cbct_splat.errors import InputError
-from cbct_splat.stored import DiskArray
 
 State = dict[str, Any]  # numbers and arrays
 SOONEST, LATEST = 2.0, 20.0  # seconds between saves: the gap is 50 times as long as the last save took

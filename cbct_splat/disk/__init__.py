@@ -1,0 +1,1 @@
+"""What stays on disk during a job: projections, large arrays and checkpoints."""
