@@ -23,7 +23,8 @@ def label(point: np.ndarray, text: str, colour: str = "black", **style: object) 
 
 
 def arrow(start: np.ndarray, end: np.ndarray, colour: str, heads: str = "->") -> None:
-    axes.annotate("", SEEN @ end, SEEN @ start, arrowprops={"arrowstyle": heads, "color": colour, "shrinkA": 0})
+    style = {"arrowstyle": heads, "color": colour, "shrinkA": 0}
+    axes.annotate("", SEEN @ end, SEEN @ start, arrowprops=style, annotation_clip=False)
 
 
 def pixel(row: float, column: float) -> np.ndarray:
@@ -38,9 +39,9 @@ for row, column in ((-0.5, -0.5), (-0.5, 7.5), (5.5, -0.5), (5.5, 7.5)):
     line(source, pixel(row, column), color="0.85")
 line(source, centre, linestyle="--")
 first = pixel(0, 0)
-for end, text, side in ((pixel(0, 10), "columns", "top"), (pixel(7, 0), "rows", "top")):
+for end, text, side in ((pixel(0, 10), "columns", "left"), (pixel(7, 0), "rows", "center")):
     arrow(first, end, "tab:red")
-    label(end, text, "tab:red", va=side)
+    label(end - np.array([0, 0, 1]), text, "tab:red", ha=side, va="top")
 line(first, first, marker="o", color="tab:red")
 label(first + np.array([0, 0, 12]), "pixel [0, 0]", "tab:red")
 for name, direction in zip("xyz", np.eye(3), strict=True):

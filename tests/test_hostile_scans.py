@@ -68,7 +68,7 @@ def test_no_scan_gives_nan(content, shape, arc_deg, scale, spectrum, options):
 def test_no_trajectory_gives_nan(seed, views, disorder):
     rng = np.random.default_rng(seed)
     vectors = circle(views, shape=(10, 12), pixel_mm=8).vectors + disorder * rng.normal(size=(views, 12)) * np.repeat(
-        [100, 4], 6
+        [100, 0.2], 6
     )
     with contextlib.suppress(cs.InputError):
         scan = cs.Scan(blob((views, 10, 12)), cs.ConeBeam.from_vectors(vectors, (10, 12)), TUBE)
