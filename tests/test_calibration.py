@@ -111,6 +111,14 @@ def test_a_round_solid_of_a_named_material_calibrates_from_the_voltage_alone():
     assert np.ptp(rings) < 0.015 * rings[0]
 
 
+def test_a_drifting_tube_is_not_taken_for_a_harder_beam():
+    disc = cs.Phantom((Shape("water", (0.02, 0, 0), (0.4, 0.4, 0.4), "cylinder"),), (), 60)
+    fan, grid = circle(120, shape=(1, 160), pixel_mm=1.0), cs.Grid((1, 150, 150), 0.4)
+    scan = cs.simulate(disc, geometry=fan, grid=grid, spectrum=cs.Spectrum.tube(45, {"Al": 0.5})).scan
+    drift = np.linspace(0.98, 1.02, 120)[:, None, None]
+    assert not cs.reconstruct(replace(scan, projections=scan.projections * drift)).calibration.changes_spectrum
+
+
 def test_a_wrong_voltage_is_warned_of(lung, caplog):
     result = cs.reconstruct(
         replace(lung.scan, spectrum=cs.Spectrum.tube(180, {"Al": 0.5})), materials=["Fe"], preset="fast"

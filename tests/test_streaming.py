@@ -92,6 +92,12 @@ def test_a_scan_three_times_the_memory_limit_stays_under_it(tmp_path, lung_resul
     assert psnr(np.load(tmp_path / "volume.npy"), simulation) > 30
 
 
+def test_air_that_reads_high_does_not_make_a_job_look_large(lung, monkeypatch):
+    monkeypatch.setattr("cbct_splat.pipeline.plan.FIT_VOXELS", 52**3)
+    scan = replace(lung.scan, projections=lung.scan.projections + np.float32(0.1))
+    assert "fit_binning" not in cs.reconstruct(scan, preset="fast").info
+
+
 def test_a_containers_limit_counts_as_the_free_memory(tmp_path, lung, monkeypatch):
     monkeypatch.setattr("cbct_splat.memory.CONTAINER_LIMITS", [limit := tmp_path / "memory.max"])
     limit.write_text("max\n")

@@ -43,6 +43,8 @@ class Contents:
         mean, least = around.mean(axis=0), around.min(axis=0)
         bone = float((table[9] * (near == 0) * (mean > 1.35 * bulk)).sum()) / totals.sum()
         solid = to_host(mean[(least > EVEN * around.max(axis=0)) & (abs(mean / bulk - 1) < 0.5)])
+        if survey.dimensions < 3:  # a step then holds so few rays that the Gaussians are rough
+            volume = backend.ndimage.uniform_filter(volume, 5, mode="nearest")
         return cls(
             xp.concatenate([table[:9], masses[knots], (table[9] * near * dense)[None]]),
             knots,

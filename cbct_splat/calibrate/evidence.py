@@ -84,9 +84,9 @@ class Evidence:
         if uniform:  # the projections of the solid, of the skin by which its surface may be off, and of denser parts
             relative = contents.volume / survey.bulk_per_mm
             dense, solid = (backend.xp.clip(each, 0, 1) for each in (relative - 2, (relative - 0.35) / 0.3))
-            skin = backend.ndimage.uniform_filter(solid, 3, mode="nearest")
-            parts = (1 - dense) * solid, skin * (1 - skin), dense * contents.volume
-            self.skin = 4 * float(parts[1].sum()) / (float(solid.sum()) + 1e-9)
+            smooth = backend.ndimage.uniform_filter(solid, 3, mode="nearest")
+            parts = (1 - dense) * solid, 4 * smooth * (1 - smooth), dense * contents.volume
+            self.skin = float(parts[1].sum()) / (float(solid.sum()) + 1e-9)
             project = VoxelProjector(scan.geometry, survey.grid, backend).of
             self.solids = np.column_stack([self._cells(project(part)(slice(None)))[self.shadow] for part in parts])
 
@@ -96,7 +96,7 @@ class Evidence:
         return ndimage.correlate1d(cells.transpose(0, 2, 1) if self.sideways else cells, [0.25, 0.5, 0.25], 1)
 
     def linearised(self, trial: Calibration, hardening: np.ndarray, steps: int) -> tuple[Array, Array, Array]:
-        """Each ray's line integral after Newton `steps` from `integrals`, its variance, and -log T without scatter.
+        """Each line integral after Newton `steps`, its variance, and -log T without scatter.
 
         Each material is `hardening` times as far from the softest solid as its knot is.
         """

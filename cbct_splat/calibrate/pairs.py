@@ -37,7 +37,9 @@ def pair_conditions(
     else:
         normal = np.cross(base, points_mm - sources[0])
         rise = (normal * down).sum(axis=2)
-        start, slope = ((-(normal * each).sum(axis=2) / np.where(rise, rise, 1e-30)).clip(-1e4, 1e4) for each in (corner, along))
+        start, slope = (
+            (-(normal * each).sum(axis=2) / np.where(rise, rise, 1e-30)).clip(-1e4, 1e4) for each in (corner, along)
+        )
 
     # A ray is a + k b at column k. Its weight is |a x b| / (|ray| |ray x base|), and ray x base is linear in k.
     a, b = corner + start[..., None] * down, along + slope[..., None] * down

@@ -14,6 +14,7 @@ import numpy as np
 
 from cbct_splat.calibrate.evidence import Evidence
 from cbct_splat.calibration import Calibration
+from cbct_splat.physics.materials import material
 from cbct_splat.scatter import Scatter
 
 # The unknowns: the log of the filtration's factor, the tilt and the log of the voltage's factor; the glare, the log of
@@ -24,9 +25,11 @@ FILTRATION, WIDTHS, EVEN = 0, (4, 6), 7
 SPREADS, BLIND_SPREADS = [4.0, 0.15, 0.4, 0.1, 1.0, 0.1, 0.4, 0.05], [2.0, 1.0, 0.5, 0.1, 1.0, 0.1, 0.5, 0.05]
 LOWEST, HIGHEST = [-3.0, -3.0, -1.0, 0.0, -2.0, 0.0, -1.5, 0.0], [8.0, 3.0, 1.0, 0.4, 3.0, 1.0, 1.2, 0.4]
 NUDGES = [0.02, 0.02, 0.01, 1e-4, 0.02, 2e-4, 0.02, 2e-5]
-THINNEST_MM, THICKEST_MM = 0.1, 300.0  # of aluminium
+THINNEST_MM = 0.1  # of aluminium
+DARKEST = 6.0  # -log T of the thickest filter that anyone would leave unstated
+UNEXPLAINED, MOST_LEFT = 4.0, 0.6  # a disagreement of so many errors must fall to this share to count
 USUAL_WIDTH = 0.15  # of the detector's longer side
-WORTH = (40, 80, 40, 200)  # how many independent values each test counts for: its errors are far from independent
+WORTH = (40, 80, 40, 600)  # how many independent values each test counts for: its errors are far from independent
 DENSITY_ERROR = 0.02  # of a named material in a thick solid. Thin and porous ones say less
 PRICES = {"spectrum": 6.0, "scatter": 8.0}  # what an explanation must gain, in log likelihood
 
@@ -59,7 +62,7 @@ class Search:
         self.worths = (
             WORTH[0] * min(len(evidence.geometry) / 24, 1),
             *WORTH[1:-1],
-            WORTH[-1] / (1 + (evidence.skin / 0.1) ** 2),
+            WORTH[-1] / (1 + (evidence.skin / 0.12) ** 3),
         )
         self.density_error = DENSITY_ERROR * (1 + (evidence.skin / 0.3) ** 2)
         geometry, self.filtration = evidence.geometry, max(now.stated.filtration_mm, THINNEST_MM)
@@ -67,7 +70,9 @@ class Search:
         self.spreads = np.r_[BLIND_SPREADS if now.blind else SPREADS, np.maximum(spreads, 1e-9)]
         self.materials = (len(SPREADS) + np.flatnonzero(spreads)).tolist()
         self.bounds = np.r_[LOWEST, np.full(len(spreads), -1.2)], np.r_[HIGHEST, np.full(len(spreads), 0.3)]
-        self.bounds[1][FILTRATION] = math.log1p(THICKEST_MM / self.filtration)
+        self.bounds[1][FILTRATION] = math.log1p(
+            DARKEST / float(material("Al").per_mm(now.stated.mean_kev)) / self.filtration
+        )
         if not now.blind:
             self.bounds[0][FILTRATION] = math.log1p(-0.98 * now.stated.filtration_mm / self.filtration)
         # No real tube is without a filter, so one that is stated so has only told its voltage.
@@ -184,11 +189,11 @@ class Search:
                     x, residuals, cost, damping = tried, found, value, damping / 5
                     break
                 damping = 10 * damping + 0.01
-            if before - cost < 0.3:
+            if before - cost < 0.15:
                 break
         return self._fitted(x, residuals, kinds)
 
-    def best(self) -> Fitted:
+    def _likeliest_fit(self) -> Fitted:
         fits: list[Fitted] = []
         for kinds in self._explanations():
             simpler = [each for each in fits if each.kinds and each.kinds < kinds]
@@ -200,3 +205,18 @@ class Search:
             other[EVEN] = min(0.5 * self.evidence.darkest, 0.1)
             fits.append(self._fit(fits[-1].kinds, other))
         return _likeliest(fits)
+
+    def best(self) -> Fitted:
+        """The likeliest explanation.
+
+        Views may also disagree for reasons outside the model, such as a drifting tube. A beam that merely amplifies
+        that less is no better, so a large disagreement is set aside unless most of it can be explained.
+        """
+        found = self._likeliest_fit()
+        after, before = (
+            np.abs(np.concatenate(self._residuals(each, True)[:2])) for each in (found.unknowns, 0 * self.start)
+        )
+        if found.kinds and len(after) and np.median(after) > UNEXPLAINED and after.sum() > MOST_LEFT * before.sum():
+            self.worths = (0, 0, *self.worths[2:])
+            return self._likeliest_fit()
+        return found

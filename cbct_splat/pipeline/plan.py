@@ -7,6 +7,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.calibrate import MANY_VIEWS
 from cbct_splat.calibrate.evidence import VIEW_PIXELS
@@ -16,6 +18,7 @@ from cbct_splat.fit.domain import OVERHANG, matching_binning, working_grid
 from cbct_splat.grid import Grid
 from cbct_splat.memory import spare_bytes
 from cbct_splat.orbit import Orbit
+from cbct_splat.prepare.air import air_levels
 from cbct_splat.scan import Scan
 from cbct_splat.settings import Settings
 
@@ -88,7 +91,7 @@ def plan(
         bound = 2 * wanted + OVERHANG**3 * math.prod(field.size_mm / max(grid.voxel_mm, 0.7 * field.voxel_mm) + 2)
         if not (settings.fit_binning or earlier) and fits(whole, bound):
             return whole
-        fitted, first = working_grid(scan, grid, estimate_noise(scan), backend), settings.fit_binning or 1
+        fitted, first = _foreseen_grid(scan, grid, backend), settings.fit_binning or 1
     elif fits(whole, wanted):
         return whole
     elif method == "fdk":  # which bins only to find the air and the axis
@@ -107,6 +110,14 @@ def plan(
         if fits(how := replace(whole, coarsening=coarsening, every=every, streamed=True), math.prod(coarse)):
             return how
     raise _too_large(f"the fit at a binning of {coarsening}", needed(how, math.prod(coarse)), spare)
+
+
+def _foreseen_grid(scan: Scan, grid: Grid, backend: Backend) -> Grid:
+    """The fit's grid, from a few views. The scan is not prepared yet, and its air must not pass for an object."""
+    few, factor = scan[:: max(len(scan.geometry) // 24, 1)], max(max(scan.geometry.detector_shape) // 256, 1)
+    noise = estimate_noise(few)
+    level = float(np.median(air_levels(few.binned(factor).loaded().projections, noise / factor)))
+    return working_grid(few.mapped(lambda images, _: images - level), grid, noise, backend)
 
 
 def _too_large(what: str, needed: float, spare: float) -> InputError:
