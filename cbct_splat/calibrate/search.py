@@ -30,7 +30,7 @@ DARKEST = 6.0  # -log T of the thickest filter that anyone would leave unstated
 UNEXPLAINED, MOST_LEFT = 4.0, 0.6  # a disagreement of so many errors must fall to this share to count
 USUAL_WIDTH = 0.15  # of the detector's longer side
 WORTH = (40, 80, 40, 600)  # how many independent values each test counts for: its errors are far from independent
-DENSITY_ERROR = 0.02  # of a named material in a thick solid. Thin and porous ones say less
+DENSITY_ERROR = 0.01  # of a named material in a thick solid. Thin and porous ones say less
 PRICES = {"spectrum": 6.0, "scatter": 8.0}  # what an explanation must gain, in log likelihood
 
 
@@ -64,7 +64,7 @@ class Search:
             *WORTH[1:-1],
             WORTH[-1] / (1 + (evidence.skin / 0.12) ** 3),
         )
-        self.density_error = DENSITY_ERROR * (1 + (evidence.skin / 0.3) ** 2)
+        self.density_error = DENSITY_ERROR * (1 + (evidence.skin / 0.2) ** 2)
         geometry, self.filtration = evidence.geometry, max(now.stated.filtration_mm, THINNEST_MM)
         self.width = USUAL_WIDTH * float(np.multiply(geometry.pitch_mm, geometry.detector_shape).max())
         self.spreads = np.r_[BLIND_SPREADS if now.blind else SPREADS, np.maximum(spreads, 1e-9)]
@@ -112,7 +112,7 @@ class Search:
             sizes, worth = np.hypot(test, 0.5), min(worth, len(test) // 8)
             cost += worth * math.log(sizes.mean()) if worth else 0
             weights.append(worth / sizes.sum() / sizes if worth else 0 * sizes)
-        return cost + 20 * float(np.log1p(known**2 / 40).sum()), [*weights, 1 / (1 + known**2 / 40)]
+        return cost + 30 * float(np.log1p(known**2 / 60).sum()), [*weights, 1 / (1 + known**2 / 60)]
 
     def _linear(self, unknowns: np.ndarray, residuals: list[np.ndarray], free: list[int]) -> Callable[..., Fitted]:
         """A function that fits any of the `free` unknowns to the residuals as linearised here."""
