@@ -12,3 +12,4 @@ done
 python bench/floors.py cuda
 python -m pytest -q bench -k cuda --benchmark-columns=min
 python bench/growth.py cuda
+python bench/large.py cuda

@@ -39,7 +39,7 @@ def test_a_bad_scan_stops_no_other_and_a_second_run_skips_what_is_done(tmp_path,
 def test_a_lost_worker_loses_no_scan(tmp_path, scans, command):
     def kill_at_work(pid):
         deadline = time.monotonic() + 120
-        while not any(tmp_path.glob("out/*/*/.checkpoint")) and time.monotonic() < deadline:
+        while not any(tmp_path.glob("out/*/*/.cbct-splat")) and time.monotonic() < deadline:
             time.sleep(0.005)
         os.kill(pid, signal.SIGTERM)
 

@@ -39,6 +39,7 @@ def blob(shape):
 
 @pytest.fixture(autouse=True)
 def capped(lung_result):
+    """`lung_result` has the kernels compiled first."""
     tracemalloc.start()
     yield
     peak = tracemalloc.get_traced_memory()[1]

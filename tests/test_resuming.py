@@ -77,10 +77,10 @@ def test_a_full_disk_or_card_is_named_and_keeps_the_checkpoint(
         full.setitem(WRITERS, "tiff", ("volume.tif", fail))
         printed = command(*arguments, fails=True)
     assert cause in printed and "the same command goes on" in printed
-    assert [entry.name for entry in (tmp_path / "out").iterdir()] == [".checkpoint"]
+    assert [entry.name for entry in (tmp_path / "out").iterdir()] == [".cbct-splat"]
     offers.clear()
     command(*arguments)
-    assert not offers and cs.load(tmp_path / "out").model and not (tmp_path / "out/.checkpoint").exists()
+    assert not offers and cs.load(tmp_path / "out").model and not (tmp_path / "out/.cbct-splat").exists()
 
 
 def test_the_same_command_goes_on_after_a_kill(tmp_path, lung):
@@ -88,7 +88,7 @@ def test_the_same_command_goes_on_after_a_kill(tmp_path, lung):
     program = "import cbct_splat.disk.checkpoint as c; c.SOONEST = 0; from cbct_splat.cli import main; main()"
     command = [sys.executable, "-c", program, "reconstruct", tmp_path / "scan.npz", "-o", tmp_path / "out", "-q"]
     with subprocess.Popen(command) as first:
-        while first.poll() is None and not any(tmp_path.glob("out/.checkpoint/*/fit.npz")):
+        while first.poll() is None and not any(tmp_path.glob("out/.cbct-splat/*/fit.npz")):
             time.sleep(0.005)
         first.kill()
     assert not (tmp_path / "out/volume.npy").exists()
@@ -98,6 +98,6 @@ def test_the_same_command_goes_on_after_a_kill(tmp_path, lung):
 
 def test_two_runs_cannot_share_a_folder(tmp_path, simulated, command):
     cs.write_scan(tmp_path / "scan.npz", simulated("teeth", 16))
-    with FileLock(tmp_path / "out/.checkpoint/lock"):
+    with FileLock(tmp_path / "out/.cbct-splat/lock"):
         assert "another run" in command("reconstruct", tmp_path / "scan.npz", "-o", tmp_path / "out", fails=True)
-        assert (tmp_path / "out/.checkpoint/lock").exists()
+        assert (tmp_path / "out/.cbct-splat/lock").exists()

@@ -9,7 +9,8 @@ import numpy as np
 
 from cbct_splat.calibrate.contents import Contents
 from cbct_splat.calibrate.evidence import Evidence
-from cbct_splat.calibrate.search import Search
+from cbct_splat.calibrate.posterior import Posterior
+from cbct_splat.calibrate.search import explanations, glance, search, softening
 from cbct_splat.calibration import Calibration
 from cbct_splat.fit.loop import GaussianFit
 from cbct_splat.physics.materials import Material
@@ -38,17 +39,17 @@ def refined(now: Calibration, known: bool, scan: Scan, fit: GaussianFit, named: 
     else:
         spreads = np.array(BLIND if now.blind else WITH_BONE if contents.has_bone and bulk == 0 else WITHOUT_BONE)
 
-    def search(views: int) -> Search:
+    def posterior_from(views: int) -> Posterior:
         evidence = Evidence(scan, survey, contents, curve, tie, now.blind or bool(level), views, backend)
-        return Search(evidence, now, spreads[contents.knots], level, known)
+        return Posterior(evidence, now, spreads[contents.knots], level)
 
-    started = not known and (now.blind or now.changes_spectrum or now.scatter)
-    if started or (found := (seeker := search(FEW_VIEWS)).glance()).kinds:
-        found = (seeker := search(MANY_VIEWS)).best()
-        if better := _changed(now, seeker.calibration(found.unknowns), seeker.evidence):
+    among = [frozenset[str]()] if known else explanations(now)
+    if among[0] or (found := glance(posterior := posterior_from(FEW_VIEWS), among)).kinds:
+        found = search(posterior := posterior_from(MANY_VIEWS), among)
+        if better := _changed(now, posterior.calibration(found.unknowns), posterior.evidence):
             return better
     if bulk == 0 and not (named or now.blind or contents.has_bone):
-        materials.soften(seeker.softening(found))
+        materials.soften(softening(posterior, found))
     return now
 
 

@@ -65,12 +65,15 @@ def _cards(device: Any) -> list[str]:
 def _connected(scheduler: str | None, workers: int | None, options: shared.Options) -> Iterator[Any]:
     """A client. Workers of a local cluster listen on loopback, and share the cards, the cores and the memory."""
     try:
+        import dask
         from distributed import Client, Nanny, Scheduler, SpecCluster
     except ImportError as error:
         raise cs.BackendError("batch needs Dask: install cbct-splat with the extra [batch]") from error
 
     with ExitStack() as stack:
         if not scheduler:
+            # Dask has the allocator give memory back at once, which makes a scan take a third longer.
+            stack.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}))
             device = cs.get_backend(options["backend"])
             cards, options["backend"] = _cards(device), device.name
             count = workers or len(cards) or 1

@@ -19,7 +19,7 @@ from cbct_splat.io.staging import PARTIAL
 from cbct_splat.io.viewers import WRITERS
 from cbct_splat.orbit import Orbit
 
-REPORT, CHECKPOINT = "report.html", ".checkpoint"
+REPORT, CHECKPOINT = "report.html", ".cbct-splat"
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cbct_splat.errors import InputError
 
-PARTIAL = ".partial-"
+PARTIAL = ".cbct-splat-partial-"
 
 
 def refuse_existing(folder: Path, names: Iterable[str]) -> None:
