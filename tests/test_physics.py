@@ -31,7 +31,7 @@ def test_materials_by_name_element_and_formula():
     [
         ("C2H4", "density"),
         ("unobtainium", "cannot read"),
-        ("Au:-1", "positive"),
+        ("Au:-1", "density of Au must be a number from"),
         ("Au:heavy", "cannot read"),
         ("", "cannot read"),
     ],
