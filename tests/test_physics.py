@@ -22,8 +22,16 @@ def test_attenuation_is_nists(name, cm2_per_g):
 
 
 def test_materials_by_name_element_and_formula():
-    assert material("gold").per_mm(60) == material("Au").per_mm(60)
+    assert material("gold").per_mm(60) == material("Au").per_mm(60) == material("au").per_mm(60)
     assert material("C2H4:0.94").per_mm(60) == pytest.approx(material("Polyethylene").per_mm(60), rel=1e-3)
+
+
+@pytest.mark.parametrize("text", ["Ti6Al4V", "Ti6Al4V:4.43", "Ti-6Al-4V"])
+def test_the_implant_alloy_is_not_read_as_a_formula(text):
+    alloy = material(text)
+    assert dict(zip(alloy.elements, alloy.mass_fractions, strict=True)) == pytest.approx(
+        {22: 0.9, 13: 0.06, 23: 0.04}, abs=1e-3
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,6 +67,8 @@ def test_filters_and_the_detector_shape_the_spectrum():
         (lambda: cs.Spectrum([40e3, 60e3], [1, 1]), "keV"),
         (lambda: cs.Spectrum.tube(90e3), "SpekPy has no spectrum"),
         (lambda: cs.Spectrum.tube(90, {"Al": -1}), "thickness"),
+        (lambda: cs.Spectrum.tube(30, {"Pb": 500}), "gets through"),
+        (lambda: cs.Spectrum.tube(90, anode_angle_deg=0), "anode_angle_deg"),
     ],
 )
 def test_bad_spectra(make, cause):

@@ -29,6 +29,7 @@ _KNOWN: dict[str, tuple[str, float | None]] = {
     "zirconia": ("ZrO2", 6.05),
     "amalgam": ("Hg0.25Ag0.32Sn0.11Cu0.03", 11.6),
     "cocr": ("Co1.10Cr0.55Mo0.06", 8.3),
+    **dict.fromkeys(("ti6al4v", "ti-6al-4v"), ("Ti1.880Al0.222V0.079", 4.43)),  # its name counts mass, not atoms
     "steel": ("Fe", 7.85),
     "brass": ("Cu0.64Zn0.36", 8.5),
     "csi": ("Cesium Iodide", None),
@@ -90,7 +91,7 @@ def material(text: str | Material) -> Material:
     if isinstance(text, Material):
         return text
     name, colon, stated = (part.strip() for part in str(text).partition(":"))
-    source, density = _KNOWN.get(name.lower(), (name, None))
+    source, density = _KNOWN.get(name.lower(), (name.capitalize() if name.islower() and len(name) < 3 else name, None))
     nist = {compound.lower(): compound for compound in xraylib.GetCompoundDataNISTList()}
     try:
         if source.lower() in nist:

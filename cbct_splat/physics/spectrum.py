@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from cbct_splat.arrays import finite_numbers
-from cbct_splat.errors import InputError, positive
+from cbct_splat.errors import InputError, positive, within
 from cbct_splat.physics.materials import ENERGY_RANGE_KEV, checked_energies, material
 
 
@@ -57,18 +57,22 @@ class Spectrum:
         """
         import spekpy
 
-        kvp = positive("kvp", kvp)
+        kvp, anode_angle_deg = positive("kvp", kvp), within("anode_angle_deg", anode_angle_deg, 1, 90)
         if detector not in ("integrating", "counting"):
             raise InputError(f"detector must be 'integrating' or 'counting', not {detector!r}")
         try:
             tube = spekpy.Spek(kvp=kvp, th=anode_angle_deg, targ=anode.capitalize(), dk=1.0 if kvp > 50 else 0.5)
         except Exception as error:  # SpekPy raises plain exceptions
-            raise InputError(f"SpekPy has no spectrum for a {anode} anode at {kvp:g} kV: {error}") from error
+            raise InputError(
+                f"SpekPy has no spectrum for a {anode} anode at {kvp:g} kV, so give one in a file (--spectrum): {error}"
+            ) from error
         energies, fluence = tube.get_spectrum()
         energies, fluence = energies[energies >= ENERGY_RANGE_KEV[0]], fluence[energies >= ENERGY_RANGE_KEV[0]]
         signal = fluence * _transmission({"air": 500.0}, energies) * _transmission(filters_mm or {}, energies)
         if scintillator_mm:
             signal *= 1 - _transmission(scintillator_mm, energies)
+        if not signal.any():
+            raise InputError(f"nothing of a {kvp:g} kV beam gets through {filters_mm}: are the thicknesses in mm?")
         return cls(energies, signal * energies if detector == "integrating" else signal)
 
     @property
