@@ -64,6 +64,8 @@ def _cards(device: Any) -> list[str]:
 @contextmanager
 def _connected(scheduler: str | None, workers: int | None, options: shared.Options) -> Iterator[Any]:
     """A client. Workers of a local cluster listen on loopback, and share the cards, the cores and the memory."""
+    import numba
+
     try:
         import dask
         from distributed import Client, Nanny, Scheduler, SpecCluster
@@ -81,11 +83,7 @@ def _connected(scheduler: str | None, workers: int | None, options: shared.Optio
                 options["memory_gb"] = options["memory_gb"] or free_bytes() / 1e9 / count
             quiet, specs = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}, {}
             for k in range(count):
-                env = {
-                    "NUMBA_NUM_THREADS": str(
-                        max(int(os.environ.get("NUMBA_NUM_THREADS", os.cpu_count() or 1)) // count, 1)
-                    )
-                }
+                env = {"NUMBA_NUM_THREADS": str(max(numba.config.NUMBA_NUM_THREADS // count, 1))}
                 env |= {"CUDA_VISIBLE_DEVICES": cards[k % len(cards)]} if cards else {}
                 own = {"nthreads": 1, "memory_limit": 0, "env": env, "silence_logs": logging.CRITICAL}
                 specs[k] = {"cls": Nanny, "options": quiet | own}

@@ -9,12 +9,12 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 
-_serial, _threaded = njit(cache=True, error_model="numpy"), njit(cache=True, error_model="numpy", parallel=True)
+from cbct_splat.jit import kernel, threaded
 
 
-@_serial
+@kernel
 def _local(shapes: np.ndarray, i: int, x: float, y: float, z: float) -> Any:
     return (
         shapes[i, 3] * x + shapes[i, 4] * y + shapes[i, 5] * z,
@@ -23,7 +23,7 @@ def _local(shapes: np.ndarray, i: int, x: float, y: float, z: float) -> Any:
     )
 
 
-@_serial
+@kernel
 def _chord(shapes: np.ndarray, i: int, origin: Any, heading: Any) -> Any:
     """Where a ray enters and leaves shape i. It misses if the second is not the larger."""
     px, py, pz = _local(shapes, i, origin[0] - shapes[i, 0], origin[1] - shapes[i, 1], origin[2] - shapes[i, 2])
@@ -37,7 +37,7 @@ def _chord(shapes: np.ndarray, i: int, origin: Any, heading: Any) -> Any:
     return max(middle - half, min(one, other)), min(middle + half, max(one, other))
 
 
-@_serial
+@kernel
 def _cast_view(shapes: np.ndarray, kinds: np.ndarray, boxes: np.ndarray, ray: np.ndarray, out: np.ndarray) -> None:
     hits, origin = np.empty((len(shapes), 3)), (ray[0], ray[1], ray[2])
     for row in range(out.shape[1]):
@@ -65,7 +65,7 @@ def _cast_view(shapes: np.ndarray, kinds: np.ndarray, boxes: np.ndarray, ray: np
                 here = ahead
 
 
-@_threaded
+@threaded
 def cast(shapes: np.ndarray, kinds: np.ndarray, boxes: np.ndarray, rays: np.ndarray, out: np.ndarray) -> None:
     """Add to `out`, (view, kind, row, column), the length of each pixel's central ray in each kind of material.
 
@@ -75,7 +75,7 @@ def cast(shapes: np.ndarray, kinds: np.ndarray, boxes: np.ndarray, rays: np.ndar
         _cast_view(shapes, kinds, boxes[view], rays[view], out[view])
 
 
-@_serial
+@kernel
 def _paint_slice(shapes: np.ndarray, values: np.ndarray, corner: Any, voxel: float, sub: int, out: np.ndarray) -> None:
     near = np.empty(len(shapes), np.int64)
     for row in range(out.shape[0]):
@@ -107,7 +107,7 @@ def _paint_slice(shapes: np.ndarray, values: np.ndarray, corner: Any, voxel: flo
                         break
 
 
-@_threaded
+@threaded
 def paint(shapes: np.ndarray, values: np.ndarray, origin: np.ndarray, voxel: float, sub: int, out: np.ndarray) -> None:
     """Add to `out`, (z, y, x, 2), the mean of the shapes' two `values` over sub^3 points of each voxel."""
     for z in prange(len(out)):

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any
 
 import numba
 import numpy as np
 import scipy.fft
 import scipy.ndimage
-from numba.core import event
 
 from cbct_splat.arrays import to_host
 from cbct_splat.backends.cpu import adam, denoise, misfit, projection, spectral, voxelisation, voxels
@@ -20,25 +18,6 @@ from cbct_splat.grid import Grid
 from cbct_splat.memory import free_bytes
 
 THIN = 6  # fewer slices or rows than this would leave most lanes idle
-
-
-class _CompileNotice(event.Listener):
-    """Says once why the first run is slow. Numba sends no event for code that it finds in its cache."""
-
-    said = False
-
-    def on_start(self, compilation: event.Event) -> None:
-        if not self.said and compilation.data["dispatcher"].__module__.startswith("cbct_splat"):
-            self.said = True
-            logging.getLogger(__name__).warning(
-                "Compiling the CPU kernels for this machine. Later runs load them from disk."
-            )
-
-    def on_end(self, compilation: event.Event) -> None:
-        pass
-
-
-event.register("numba:compile", _CompileNotice())
 
 
 def _spare_columns(array: np.ndarray) -> np.ndarray:

@@ -8,7 +8,8 @@ import numpy as np
 from numba import prange
 
 from cbct_splat.backends.cpu import lanes
-from cbct_splat.backends.cpu.lanes import WIDTH, Lanes, inline, kernel, load, store, threaded
+from cbct_splat.backends.cpu.lanes import WIDTH, Lanes, load, store
+from cbct_splat.jit import inline, kernel, threaded
 
 
 @inline

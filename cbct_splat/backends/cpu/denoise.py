@@ -6,7 +6,8 @@ import numpy as np
 from numba import prange
 
 from cbct_splat.backends.cpu import lanes
-from cbct_splat.backends.cpu.lanes import WIDTH, kernel, load, store, threaded
+from cbct_splat.backends.cpu.lanes import WIDTH, load, store
+from cbct_splat.jit import kernel, threaded
 
 
 @kernel

@@ -12,17 +12,14 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from cbct_splat.jit import inline
+
 WIDTH = 16
 Lanes: TypeAlias = Any
-
-# Loops that threads run, the loops over threads, and helpers that melt into their callers.
-kernel = njit(cache=True, error_model="numpy")
-threaded = njit(cache=True, error_model="numpy", parallel=True)
-inline = njit(error_model="numpy", forceinline=True)
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_I32, WIDTH)

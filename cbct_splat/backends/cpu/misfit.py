@@ -8,7 +8,8 @@ import numpy as np
 from numba import prange
 
 from cbct_splat.backends.cpu import lanes
-from cbct_splat.backends.cpu.lanes import WIDTH, Lanes, if_above, inline, kernel, load, peek, poke, store, threaded
+from cbct_splat.backends.cpu.lanes import WIDTH, Lanes, if_above, load, peek, poke, store
+from cbct_splat.jit import inline, kernel, threaded
 
 
 @inline

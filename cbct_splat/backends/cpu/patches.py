@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from cbct_splat.backends.cpu.lanes import WIDTH, count_from, exp2, if_above, inline, maximum, peek, poke, spread, total
+from cbct_splat.backends.cpu.lanes import WIDTH, count_from, exp2, if_above, maximum, peek, poke, spread, total
+from cbct_splat.jit import inline
 
 HALF_LOG2E = np.float32(0.5 * np.log2(np.e))
 

@@ -11,8 +11,9 @@ import numpy as np
 from numba import prange
 
 from cbct_splat.backends.cpu import lanes
-from cbct_splat.backends.cpu.lanes import WIDTH, inline, kernel, load, peek, poke, store, threaded
+from cbct_splat.backends.cpu.lanes import WIDTH, load, peek, poke, store
 from cbct_splat.backends.cpu.patches import HALF_LOG2E, channel_pair, gather, scatter
+from cbct_splat.jit import inline, kernel, threaded
 
 BLOCK = 8 * WIDTH  # Gaussians whose footprints are worked out together
 

@@ -6,7 +6,8 @@ import numpy as np
 from numba import prange
 
 from cbct_splat.backends.cpu import lanes
-from cbct_splat.backends.cpu.lanes import WIDTH, kernel, load, peek, poke, store, threaded
+from cbct_splat.backends.cpu.lanes import WIDTH, load, peek, poke, store
+from cbct_splat.jit import kernel, threaded
 
 LOG2E = np.float32(np.log2(np.e))
 

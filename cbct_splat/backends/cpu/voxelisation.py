@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from cbct_splat.backends.cpu.lanes import WIDTH, inline, kernel, threaded
+from cbct_splat.backends.cpu.lanes import WIDTH
 from cbct_splat.backends.cpu.patches import HALF_LOG2E, channel_pair, gather, scatter
+from cbct_splat.jit import inline, kernel, threaded
 
 
 @inline

@@ -19,15 +19,13 @@ from cbct_splat.backends.cpu.lanes import (
     count_from,
     gather_pairs,
     if_above,
-    inline,
-    kernel,
     lane,
     load,
     peek,
     poke,
     store,
-    threaded,
 )
+from cbct_splat.jit import inline, kernel, threaded
 
 SPAN = WIDTH - 1  # the intervals that one load covers
 MOST_LOADS = 4  # beyond this a gather is faster
