@@ -166,3 +166,18 @@ def test_cupy_without_a_card_is_an_error_that_says_so(cuda_on_host, monkeypatch)
     monkeypatch.setattr(cuda_on_host.xp.cuda.runtime, "getDevice", no_driver)
     with pytest.raises(cs.BackendError, match="no NVIDIA card"):
         cs.get_backend("cuda")
+
+
+def test_a_card_that_cannot_run_kernels_is_an_error_before_any_work(cuda_on_host, monkeypatch):
+    def too_old(*arguments):
+        raise Exception("nvrtc: error: invalid value for --gpu-architecture")
+
+    monkeypatch.setattr("cbct_splat.backends.cuda._kernel", too_old)
+    with pytest.raises(cs.BackendError, match=r"gpu-architecture.*cuda12"):
+        cs.get_backend("cuda")
+
+
+def test_the_limit_of_cupys_pool_counts_as_the_cards_size(cuda_on_host, monkeypatch):
+    assert cuda_on_host.free_bytes() == 2**31
+    monkeypatch.setattr(cuda_on_host.xp.get_default_memory_pool(), "get_limit", lambda: 5 * 2**20)
+    assert cuda_on_host.free_bytes() == 4 * 2**20

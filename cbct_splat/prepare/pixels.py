@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 from scipy import ndimage
@@ -25,20 +26,25 @@ def _median_of_three(image: np.ndarray, axis: int, reach: int = 1) -> np.ndarray
     return np.clip(image, np.minimum(before, after), np.maximum(before, after))
 
 
+def _runs(views: Array) -> Iterator[Array]:
+    """A few float32 images at a time. Those on a card stay there."""
+    step = getattr(views, "readers", 16)
+    return (namespace(views).asarray(views[start : start + step], np.float32) for start in range(0, len(views), step))
+
+
 def _each(views: Array) -> Iterator[np.ndarray]:
     """One float32 image at a time, on the host."""
-    step = getattr(views, "readers", 16)
-    for start in range(0, len(views), step):
-        yield from to_host(views[start : start + step]).astype(np.float32, copy=False)
+    return (view for run in _runs(views) for view in to_host(run))
 
 
 def _mean_and_range(views: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    total, low, high = (np.full(views.shape[1:], value, np.float32) for value in (0, np.inf, -np.inf))
-    for view in _each(views):
+    xp = namespace(views)
+    total, low, high = (xp.full(views.shape[1:], value, np.float32) for value in (0, np.inf, -np.inf))
+    for view in chain.from_iterable(_runs(views)):
         total += view
-        np.minimum(low, view, out=low)
-        np.maximum(high, view, out=high)
-    return total / len(views), low, high
+        xp.minimum(low, view, out=low)
+        xp.maximum(high, view, out=high)
+    return to_host(total) / len(views), to_host(low), to_host(high)
 
 
 def bad_pixels(projections: Array, noise: float) -> np.ndarray:
@@ -89,7 +95,7 @@ def mender(bad: np.ndarray) -> Callable[[Array], Array]:
 def ring_pattern(projections: Array, noise: float) -> np.ndarray:
     """Each pixel's own offset, (row, column): zeros unless the mean view is rough all over, beyond its noise."""
     views = projections[:: max(len(projections) // RING_VIEWS, 1)]
-    mean = _mean_and_range(views)[0]
+    mean = to_host(sum(run.sum(axis=0) for run in _runs(views))) / len(views)
     if len(projections) < 8 or mean.shape[1] < 16:
         return np.zeros_like(mean)
     expected = noise * np.exp(np.minimum(mean[:, 2:-2], 20) / 2) / len(views) ** 0.5

@@ -16,7 +16,7 @@ import numpy as np
 import scipy.fft
 import scipy.ndimage
 
-FUNCTIONS = """abs argsort argwhere ascontiguousarray clip concatenate cumsum divide exp flatnonzero gradient
+FUNCTIONS = """abs argsort argwhere ascontiguousarray clip concatenate cumsum divide exp flatnonzero full gradient
 interp log maximum minimum multiply ones_like searchsorted sqrt stack unravel_index where zeros zeros_like"""
 NDIMAGE = "affine_transform map_coordinates maximum_filter uniform_filter uniform_filter1d"
 METHODS = "any astype copy max mean min ravel reshape sum take transpose"
@@ -123,6 +123,8 @@ def _module(name, source=None, functions="", **members):
     return module
 
 
+_plans = SimpleNamespace(get_curr_memsize=lambda: 0)
+_pool = SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: 2**20, get_limit=lambda: 0)
 cupy = _module(
     "cupy",
     np,
@@ -132,11 +134,11 @@ cupy = _module(
     asnumpy=lambda array: array.host.copy(),
     empty=lambda shape, dtype: DeviceArray(np.full(shape, np.nan, dtype)),
     get_array_module=lambda array: cupy if isinstance(array, DeviceArray) else np,
-    fft=_module("cupy.fft", scipy.fft, "rfft irfft"),
+    fft=_module("cupy.fft", scipy.fft, "rfft irfft", config=SimpleNamespace(get_plan_cache=lambda: _plans)),
     cuda=SimpleNamespace(
         runtime=SimpleNamespace(getDevice=lambda: 0, getDeviceCount=lambda: 1, memGetInfo=lambda: (2**31, 2**32))
     ),
-    get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
+    get_default_memory_pool=lambda: _pool,
 )
 _scipy = _module("cupyx.scipy", ndimage=_module("cupyx.scipy.ndimage", scipy.ndimage, NDIMAGE))
 MODULES = {"cupy": cupy, "cupyx": _module("cupyx", scipy=_scipy), "cupyx.scipy": _scipy}

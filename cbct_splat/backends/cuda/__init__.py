@@ -16,6 +16,7 @@ from cbct_splat.errors import BackendError
 from cbct_splat.grid import Grid
 
 BLOCK, WARP = 128, 32  # as in common.cuh
+PLAN_COPIES = 6  # how many batches' worth of memory the FFT's plans may hold
 
 
 @cache
@@ -50,7 +51,16 @@ class CudaBackend:
             ) from error
         self.xp, self.ndimage, self.cut = cupy, ndimage, cut
         taps = np.exp(-0.5 * (np.arange(-ssim.RADIUS, ssim.RADIUS + 1) / ssim.SIGMA) ** 2)
-        self._ssim_taps = self.asarray(taps / taps.sum())
+        try:  # a card can be found and yet be taken, or too old for the installed CUDA
+            self._ssim_taps = self.asarray(taps / taps.sum())
+            self.variation(self._ssim_taps.reshape(1, 1, -1))
+        except MemoryError:
+            raise
+        except Exception as error:  # the driver, NVRTC and CuPy each have their own
+            raise BackendError(
+                f"CuPy cannot run a kernel on this card ({str(error).strip()}). "
+                "Cards older than Turing need the extra [cuda12]"
+            ) from error
 
     def _launch(
         self, kernel: str, threads: int, views: int, channels: int, arrays: Any, whole: Any, real: Any = ()
@@ -65,10 +75,19 @@ class CudaBackend:
         return self.xp.ascontiguousarray(self.xp.asarray(values), np.float32)
 
     def resident(self, projections: Array) -> Array:
-        return self.asarray(projections)
+        """In runs of views, because CuPy sends an array through a pinned copy, which it then keeps."""
+        if not isinstance(projections, np.ndarray):
+            return self.asarray(projections)
+        out, step = self._empty(*projections.shape), max(self.batch_pixels // projections[0].size, 1)
+        for start in range(0, len(out), step):
+            out[start : start + step] = self.asarray(projections[start : start + step])
+        return out
 
     def free_bytes(self) -> int:
-        return int(self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes())
+        """Within the pool's limit too, which CUPY_GPU_MEMORY_LIMIT sets."""
+        pool = self.xp.get_default_memory_pool()
+        free = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return int(min(free, (pool.get_limit() or math.inf) - pool.used_bytes()))
 
     def _zeros(self, *shape: int) -> Array:
         return self.xp.zeros(shape, np.float32)
@@ -148,6 +167,9 @@ class CudaBackend:
         self._launch("adam.adam_step", count, 1, len(table) - 9, (table, self.asarray(gradient), state), (count,), rule)
 
     def convolve_rows(self, images: Array, response: Array) -> Array:
+        plans = self.xp.fft.config.get_plan_cache()  # it keeps a work area for each of the last 16 shapes
+        if plans.get_curr_memsize() > PLAN_COPIES * 4 * max(images.size, self.batch_pixels):
+            plans.clear()
         spectrum = self.xp.fft.rfft(images, 2 * (len(response) - 1))
         spectrum *= response
         return self.xp.fft.irfft(spectrum)
