@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scenes import circle, psnr, relative_error
+from scenes import block, circle, psnr, relative_error
 
 import cbct_splat as cs
 from cbct_splat.arrays import to_host
@@ -117,6 +117,14 @@ def test_a_whole_reconstruction_on_cuda_matches_the_cpu(request, simulated, devi
     wanted = cs.reconstruct(scan, backend="cpu", **options).volume
     found = cs.reconstruct(scan, backend=request.getfixturevalue(device), **options).volume
     assert relative_error(found, wanted) < (0.05 if "settings" in options else 1e-3)
+
+
+@pytest.mark.parametrize("device", ["cuda_on_host", "card"])
+def test_a_whole_reconstruction_on_cuda_fills_an_opaque_part(request, device):
+    scan, options = cs.simulate(block("tissue", "Au", 10, 0.14), 14).scan, {"settings": SMALL, "materials": ["Au"]}
+    found, wanted = (cs.reconstruct(scan, backend=each, **options) for each in (request.getfixturevalue(device), "cpu"))
+    assert found.info["estimates"]["filled_mm3"] == pytest.approx(wanted.info["estimates"]["filled_mm3"], rel=0.1)
+    assert found.volume.sum() == pytest.approx(wanted.volume.sum(), rel=0.1)
 
 
 def test_the_reference_reconstructs_too(simulated):

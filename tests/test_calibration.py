@@ -126,6 +126,12 @@ def test_a_wrong_voltage_is_warned_of(lung, caplog):
     assert "voltage of 180 kV" in result.info["doubt"] and result.info["doubt"] in caplog.text
 
 
+def test_tissue_that_reads_too_light_hints_at_a_voltage_stated_too_low():
+    scan = cs.simulate("teeth", 40, spectrum=cs.Spectrum.tube(120, {"Al": 2})).scan
+    result = cs.reconstruct(replace(scan, spectrum=cs.Spectrum.tube(35, {"Al": 2})), preset="fast")
+    assert "voltage of 35 kV" in result.info["doubt"]
+
+
 def test_blind_gives_the_picture_but_no_hounsfield_units(tmp_path, lung, lung_result):
     cs.reconstruct(replace(lung.scan, spectrum=None), blind=True).save(tmp_path)
     result, tissue = cs.load(tmp_path), (lung.truth > 0) & (lung.truth < 0.03)

@@ -123,6 +123,29 @@ def test_starved_rays_spoil_nothing_around_them():
     assert cs.score(cs.reconstruct(simulation.scan).volume, simulation)["body_hu"] < 80
 
 
+@pytest.mark.parametrize(("metal", "side_mm"), [("W", 12), ("Au", 24)])
+def test_a_named_metal_that_no_photons_cross_is_even_and_right(metal, side_mm, caplog):
+    simulation = cs.simulate(block("tissue", metal, side_mm), 40, **HARD)
+    result, inside = cs.reconstruct(simulation.scan, materials=[metal]), simulation.metal_fraction > 0.999
+    assert relative_error(result.volume[inside], simulation.truth[inside]) < 0.1
+    assert abs(cs.score(result.volume, simulation)["metal_pct"]) < 2
+    assert "doubt" not in result.info and "shown as solid" in caplog.text
+
+
+@pytest.mark.parametrize("side_mm", [28, 50])
+def test_thick_steel_keeps_its_pore_and_raises_no_doubt(side_mm):
+    shapes = Shape("Fe", (0, 0, 0), (0.4, 0.36, 0.35), "cylinder"), Shape.ball("Fe", (0.05, 0.03, 0), 0.05, fill=0)
+    simulation = cs.simulate(cs.Phantom(shapes, ("Fe",), side_mm), 40, **HARD)
+    result = cs.reconstruct(simulation.scan, materials=["Fe"])
+    assert result.volume[20, 21, 21] < 0.2 * simulation.truth.max() and "doubt" not in result.info
+
+
+def test_a_light_named_metal_does_not_fill_a_denser_one():
+    simulation = cs.simulate(block("tissue", "Au"), 40, **HARD)
+    result = cs.reconstruct(simulation.scan, materials=["Ti"], preset="fast")
+    assert "filled_mm3" not in result.info["estimates"] and "denser inside" in result.info["doubt"]
+
+
 def helix():
     lift = np.outer(np.linspace(-27, 27, 330), [0, 0, 1] * 2 + [0] * 6)
     return cs.ConeBeam(circle(330, 1080, (28, 80)).vectors + lift, (28, 80))

@@ -8,6 +8,7 @@ import numpy as np
 
 from cbct_splat.arrays import Array, to_host
 from cbct_splat.backends.protocol import Backend
+from cbct_splat.estimates import median_above
 from cbct_splat.fit.material import EVEN
 from cbct_splat.fit.survey import Survey
 from cbct_splat.gaussians import SAMPLE_BLUR, values_under
@@ -42,7 +43,8 @@ class Contents:
 
         mean, least = around.mean(axis=0), around.min(axis=0)
         bone = float((table[9] * (near == 0) * (mean > 1.35 * bulk)).sum()) / totals.sum()
-        solid = to_host(mean[(least > EVEN * around.max(axis=0)) & (abs(mean / bulk - 1) < 0.5)])
+        fitted = median_above(volume, bulk / 3) or bulk  # the survey's FDK reads a bulk of metal far too low
+        solid = to_host(mean[(least > EVEN * around.max(axis=0)) & (abs(mean / fitted - 1) < 0.5)])
         if survey.dimensions < 3:  # a step then holds so few rays that the Gaussians are rough
             volume = backend.ndimage.uniform_filter(volume, 5, mode="nearest")
         return cls(

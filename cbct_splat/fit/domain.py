@@ -10,6 +10,7 @@ from cbct_splat.arrays import to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.grid import Grid
 from cbct_splat.orbit import Orbit
+from cbct_splat.projectors.voxels import votes
 from cbct_splat.scan import Scan
 
 HULL_VOXELS = 48  # across the field of view
@@ -52,11 +53,7 @@ def _hull_points(scan: Scan, noise: float, backend: Backend) -> np.ndarray:
     voxel = max(2 * radius / HULL_VOXELS, size.max() / (4 * HULL_VOXELS), box.voxel_mm)
     coarse = Grid(tuple(math.ceil(side / voxel) for side in size[::-1]), voxel, box.centre_mm)
 
-    cameras, votes = backend.asarray(few.geometry.in_voxels(coarse).cameras()), []
-    for images in (shadow, np.ones_like(shadow)):
-        votes.append(backend.xp.zeros(coarse.shape[::-1], backend.dtype))
-        backend.backproject(backend.asarray(images), cameras, votes[-1])
-    dark, seen = (to_host(each).T for each in votes)
+    dark, seen = map(to_host, votes(shadow, few.geometry, coarse, backend))
     x, y, z = (axis - middle for axis, middle in zip(coarse.axes_mm(), box.centre_mm, strict=True))
     off_axis = x * x + y * y + z * z - (x * orbit.axis[0] + y * orbit.axis[1] + z * orbit.axis[2]) ** 2
     inside = np.argwhere((dark > 0.9 * seen) & (seen > 0.1 * seen.max()) & (off_axis < reach**2))[:, ::-1]

@@ -16,6 +16,7 @@ from cbct_splat.fit.densify import densify
 from cbct_splat.fit.initialise import automatic_count
 from cbct_splat.fit.material import FreeMaterial
 from cbct_splat.fit.objective import Objective
+from cbct_splat.fit.opaque import OpaqueParts
 from cbct_splat.fit.rays import Rays
 from cbct_splat.fit.survey import Survey
 from cbct_splat.settings import Settings
@@ -41,15 +42,16 @@ class GaussianFit:
     """`rows` holds the `HISTORY`. Each loss is the mean for a pixel since the row before."""
 
     def __init__(
-        self, table: Array, materials: FreeMaterial, survey: Survey, settings: Settings, backend: Backend
+        self,
+        table: Array,
+        materials: FreeMaterial,
+        opaque: OpaqueParts | None,
+        survey: Survey,
+        settings: Settings,
+        backend: Backend,
     ) -> None:
-        self.table, self.materials, self.survey, self.settings, self.backend = (
-            table,
-            materials,
-            survey,
-            settings,
-            backend,
-        )
+        self.table, self.materials, self.opaque = table, materials, opaque
+        self.survey, self.settings, self.backend = survey, settings, backend
         self.first_count = table.shape[1]
         self.adam = GaussianAdam(self.first_count, _width_bounds(survey, self.first_count), settings, backend)
         effort = settings.effort if settings.gaussians is None else self.first_count / automatic_count(survey, 1)
@@ -118,6 +120,8 @@ class GaussianFit:
     def _take_step(self, objective: Objective, views: slice) -> Array:
         settings, materials, pace = self.settings, self.materials, self.schedule.pace(self.step)
         loss, gradient = objective(self.table, views, self.step)
+        if self.opaque:
+            gradient[:10] += len(loss) * self.opaque.gradient(self.table[:10])
         self.adam.step(self.table, gradient, pace)
         self.step += 1
         if len(self.table) > 10 and self.step > REPORT_EVERY:  # the material waits until the Gaussians are in place

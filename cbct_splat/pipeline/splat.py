@@ -20,6 +20,7 @@ from cbct_splat.fit.detail import DetailPass, dense_share
 from cbct_splat.fit.initialise import automatic_count, draw_gaussians
 from cbct_splat.fit.loop import GaussianFit
 from cbct_splat.fit.material import material_rule
+from cbct_splat.fit.opaque import OpaqueParts
 from cbct_splat.fit.survey import survey
 from cbct_splat.gaussians import Gaussians, portion, voxel_means
 from cbct_splat.grid import Grid, resampled
@@ -69,6 +70,11 @@ class Splat:
         gaussians = Gaussians.from_table(to_host(table), materials.u())
         model = Model(gaussians, materials.curve, materials.tie(), to_host(kept), settings.material != "free")
         estimates = {"noise_in_air": found.noise, "bulk_per_mm": found.bulk_per_mm}
+        if fit.opaque and (filled := fit.opaque.filled_mm3):
+            estimates["filled_mm3"] = filled
+            logging.getLogger(__name__).warning(
+                "No view sees into about %.3g mm^3 of metal. It is shown as solid, whatever it hides.", filled
+            )
         info: dict[str, Any] = {"estimates": estimates, "calibration": calibration.summary()}
         contents = Contents.of(table, found, materials.prior, backend) if settings.calibrates else None
         if contents and (doubt := voltage_doubt(calibration, contents, self.named)):
@@ -85,7 +91,8 @@ class Splat:
         table = draw_gaussians(first, found, count, np.random.default_rng(settings.seed), backend)
         materials = material_rule(self.named, calibration, count, found, settings, backend)
         table = backend.xp.concatenate([table, backend.xp.zeros((len(materials.channels), count), backend.dtype)])
-        return GaussianFit(table, materials, found, settings, backend)
+        levels = [float(each.per_mm(calibration.energy_kev)) for each in self.named]
+        return GaussianFit(table, materials, OpaqueParts.of(first, found, levels, backend), found, settings, backend)
 
     def _fitted(self, calibration: Calibration, known: bool) -> tuple[GaussianFit, Calibration]:
         """The Gaussians and the beam are fitted in turns. A new beam starts the Gaussians afresh."""

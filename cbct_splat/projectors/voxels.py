@@ -42,3 +42,12 @@ class VoxelProjector:
             return out
 
         return project
+
+
+def votes(marks: Array, geometry: ConeBeam, grid: Grid, backend: Backend) -> tuple[Array, Array]:
+    """For each voxel, the weight of the views that see it by a marked pixel, and of all that see it."""
+    marks, cameras = backend.asarray(marks), backend.asarray(geometry.in_voxels(grid).cameras())
+    marked, seen = (backend.xp.zeros(grid.shape[::-1], backend.dtype) for _ in range(2))
+    backend.backproject(marks, cameras, marked)
+    backend.backproject(backend.xp.ones_like(marks), cameras, seen)
+    return marked.T, seen.T
