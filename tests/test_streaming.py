@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scenes import circle, psnr, relative_error
+from scenes import block, circle, psnr, relative_error
 
 import cbct_splat as cs
 from cbct_splat.grid import resampled
@@ -35,6 +35,12 @@ def test_small_blocks_give_the_same_volume_as_one(name, monkeypatch):
     blocks = cs.reconstruct(simulation.scan, settings=BINNED)
     np.testing.assert_allclose(blocks.volume, whole.volume, atol=1e-4 * whole.volume.max())
     assert psnr(blocks.volume, simulation) > psnr(resampled(*whole.coarse, GRID), simulation) + 2
+
+
+def test_sharpening_brings_no_streaks_back_beside_very_dense_metal():
+    simulation = cs.simulate(block("tissue", "W", 12), 64, spectrum=cs.Spectrum.tube(140, {"Al": 2, "Cu": 0.3}))
+    result = cs.reconstruct(simulation.scan, settings=cs.Settings(fit_binning=2), materials=["W"])
+    assert cs.score(result.volume, simulation)["near_hu"] < 300
 
 
 def test_streamed_fdk_is_the_fdk_of_the_whole(tmp_path, lung, monkeypatch):

@@ -1,7 +1,7 @@
 """What a fit on binned data leaves for the full resolution: the FDK of its misfit, in one pass.
 
-Away from dense parts, rays count as far as the detail pass would trust them, so that no streaks come back. In and
-around dense parts every ray that has photons counts, so that their edges and pores become sharp too.
+Away from dense parts, rays count as far as the detail pass would trust them, so that no streaks come back. Inside
+dense parts every ray that has photons counts, so that their edges and pores become sharp too.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from cbct_splat.scan import Scan
 STRENGTH = 1.3  # of the total variation, in units of FDK's noise
 BLUR = 1 / 12 + 1 / 6  # pixels squared: of the pixel's area, and of the back-projector's interpolation
 STARVING = 0.2  # the noise of a line integral at which a ray counts half for the dense parts
+EDGE_SHARE = 0.06  # of the densest value nearby: from here a voxel counts as inside a dense part
 LARGEST_MISFIT = 100.0
 
 
@@ -51,10 +52,8 @@ class Sharpening:
         self.parts, self.coarsening = 1 + bool(self.dense.shape[1]), coarse.grid.voxel_mm / grid.voxel_mm
         if self.parts > 1:
             self.hardening = (self.dense[9:].sum(axis=1) / self.dense[9].sum())[:, None, None]
-            metal = backend.asarray(coarse.volume) - self.rest
-            solid = backend.asarray(metal > 0.5 * backend.asarray(coarse.volume) + 1e-9)
-            self.near_metal = backend.xp.minimum(3 * backend.ndimage.uniform_filter(solid, 3), 1)
-
+            peak = backend.ndimage.maximum_filter(backend.asarray(coarse.volume), 5)
+            self.inside = backend.xp.maximum(EDGE_SHARE * peak, coarse.info["estimates"]["dense_per_mm"] / 2)
         self.noise = estimate_noise(scan)
         self.ceiling, views = estimate_ceiling(scan, self.noise), len(scan.geometry)
 
@@ -94,10 +93,12 @@ class Sharpening:
     def block(self, grid: Grid, backproject: Callable[[int, Grid], Array]) -> Array:
         volume = backproject(0, grid)
         if self.parts > 1:
-            near = resampled(self.near_metal, self.coarse_grid, grid)
-            if box := bounding_box(near > 0):
-                volume[box] += near[box] * (backproject(1, grid.part(*box)) - volume[box])
-            del near
-            volume += self.backend.voxelise(self.dense[:10], grid, 1 / 12)[0]
+            metal = self.backend.voxelise(self.dense[:10], grid, 1 / 12)[0]
+            inside = resampled(self.inside, self.coarse_grid, grid)
+            if box := bounding_box(metal > inside / 2):
+                share = self.backend.xp.clip(2 * metal[box] / inside[box] - 1, 0, 1)
+                del inside
+                volume[box] += share * (backproject(1, grid.part(*box)) - volume[box])
+            volume += metal
         volume += resampled(self.rest, self.coarse_grid, grid)
         return volume

@@ -69,7 +69,7 @@ class Splat:
 
         gaussians = Gaussians.from_table(to_host(table), materials.u())
         model = Model(gaussians, materials.curve, materials.tie(), to_host(kept), settings.material != "free")
-        estimates = {"noise_in_air": found.noise, "bulk_per_mm": found.bulk_per_mm}
+        estimates = {"noise_in_air": found.noise, "bulk_per_mm": found.bulk_per_mm, "dense_per_mm": found.dense_per_mm}
         if fit.opaque and (filled := fit.opaque.filled_mm3):
             estimates["filled_mm3"] = filled
             logging.getLogger(__name__).warning(
