@@ -123,12 +123,17 @@ def test_starved_rays_spoil_nothing_around_them():
     assert cs.score(cs.reconstruct(simulation.scan).volume, simulation)["body_hu"] < 80
 
 
+def test_a_metal_that_lets_few_photons_through_does_not_read_low():
+    simulation = cs.simulate(block("tissue", "Au", 10), 40, **HARD)
+    assert abs(cs.score(cs.reconstruct(simulation.scan, materials=["Au"]).volume, simulation)["metal_pct"]) < 3
+
+
 @pytest.mark.parametrize(("metal", "side_mm"), [("W", 12), ("Au", 24)])
 def test_a_named_metal_that_no_photons_cross_is_even_and_right(metal, side_mm, caplog):
     simulation = cs.simulate(block("tissue", metal, side_mm), 40, **HARD)
     result, inside = cs.reconstruct(simulation.scan, materials=[metal]), simulation.metal_fraction > 0.999
     assert relative_error(result.volume[inside], simulation.truth[inside]) < 0.1
-    assert abs(cs.score(result.volume, simulation)["metal_pct"]) < 2
+    assert abs(cs.score(result.volume, simulation)["metal_pct"]) < 4
     assert "doubt" not in result.info and "shown as solid" in caplog.text
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,14 +16,32 @@ MODEL_ERROR = 0.003  # of -log T, for Gaussians on a smooth part of the image
 EDGE_ERROR = 0.01  # the same, for each unit of step between neighbouring pixels
 
 
+def _neighbours(axes: tuple[int, ...]) -> Iterator[tuple[tuple[slice, ...], ...]]:
+    """For each axis, the indices of the earlier and of the later pixel of every pair."""
+    return (tuple((*[slice(None)] * axis, part) for part in (slice(None, -1), slice(1, None))) for axis in axes)
+
+
 def squared_steps(images: Array, axes: tuple[int, ...] = (1, 2)) -> Array:
     """For each pixel, the sum of its squared differences from its neighbours along `axes`."""
     out = namespace(images).zeros_like(images)
-    for axis in axes:
-        earlier, later = ((*[slice(None)] * axis, part) for part in (slice(None, -1), slice(1, None)))
+    for earlier, later in _neighbours(axes):
         step = (images[later] - images[earlier]) ** 2
         out[earlier] += step
         out[later] += step
+    return out
+
+
+def _local_means(images: Array) -> Array:
+    """Of each pixel and its four neighbours.
+
+    A ray's weight must not follow its own noise more than its neighbours': the loss on their differences would then
+    favour bright readings, and a part that lets 20 photons through would read a tenth low.
+    """
+    out = images.copy()
+    for earlier, later in _neighbours((1, 2)):
+        step = (images[later] - images[earlier]) / 5
+        out[earlier] += step
+        out[later] -= step
     return out
 
 
@@ -44,8 +63,8 @@ class Rays:
         for views in batches(scan.geometry, backend.batch_pixels):
             values = backend.asarray(scan.projections[order[views]])
             if weighted:
-                steps = squared_steps(values)
-                weights[views] = 1 / xp.sqrt(noise**2 * xp.exp(values) + MODEL_ERROR**2 + EDGE_ERROR**2 * steps)
+                steps, photons = squared_steps(values), noise**2 * xp.exp(_local_means(values))
+                weights[views] = 1 / xp.sqrt(photons + MODEL_ERROR**2 + EDGE_ERROR**2 * steps)
                 # A pixel averages intensities, so on an edge it reads below the mean of -log T, by half its variance.
                 lifted = values + xp.minimum(steps / 48, 0.5)
                 values = xp.where(values < ceiling, xp.minimum(lifted, ceiling * 0.999), values)
