@@ -187,5 +187,15 @@ def test_a_card_that_cannot_run_kernels_is_an_error_before_any_work(cuda_on_host
 
 def test_the_limit_of_cupys_pool_counts_as_the_cards_size(cuda_on_host, monkeypatch):
     assert cuda_on_host.free_bytes() == 2**31
-    monkeypatch.setattr(cuda_on_host.xp.get_default_memory_pool(), "get_limit", lambda: 5 * 2**20)
+    monkeypatch.setattr(cuda_on_host.xp.get_default_memory_pool(), "limit", 5 * 2**20)
     assert cuda_on_host.free_bytes() == 4 * 2**20
+
+
+@pytest.mark.parametrize("device", ["cuda_on_host", "card"])
+def test_memory_gb_bounds_cupys_pool_for_the_length_of_the_job(request, simulated, device):
+    cuda, limits = request.getfixturevalue(device), []
+    pool, backproject = cuda.xp.get_default_memory_pool(), cuda.backproject
+    before = pool.get_limit()
+    cuda.backproject = lambda *arguments: (limits.append(pool.get_limit()), backproject(*arguments))
+    cs.reconstruct(simulated("teeth", 14).scan, backend=cuda, method="fdk", memory_gb=1)
+    assert 0.8e9 < min(limits) <= max(limits) < 1e9 and pool.get_limit() == before

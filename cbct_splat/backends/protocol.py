@@ -8,6 +8,7 @@ covariance L L^T row by row, and for each channel the Gaussian's integral over s
 from __future__ import annotations
 
 import math
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from scipy.special import gammainc
@@ -65,6 +66,9 @@ class Backend(Protocol):
 
     def free_bytes(self) -> int:
         """Of the memory that this back end works in."""
+
+    def limited(self, most_bytes: float | None) -> AbstractContextManager[object]:
+        """Within it, the back end holds no more than this besides what it had, blocks kept for reuse included."""
 
     def project(self, table: Array, cameras: Array, shape: tuple[int, ...], blur: float = PIXEL_BLUR) -> Array:
         """Each channel's line integrals, (view, channel, row, column)."""

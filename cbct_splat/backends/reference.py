@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -120,6 +121,7 @@ class ReferenceBackend:
     batch_pixels = 2**18
     resident = staticmethod(to_host)
     free_bytes = staticmethod(free_bytes)
+    limited: Any = nullcontext  # NumPy keeps no blocks
 
     def __init__(self, cut: float = CUT) -> None:
         self.cut = cut

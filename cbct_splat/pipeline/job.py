@@ -43,6 +43,7 @@ from cbct_splat.scan import Scan, batches
 from cbct_splat.settings import Preparation, Settings
 
 BAR = "Reconstructing {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
+POOL_SHARE = 0.9  # of `memory_gb` on a card: the driver takes some too
 STREAMED_FIT_SHARE = 0.3  # of the time, for the progress bar
 
 
@@ -76,6 +77,7 @@ class Job:
             bar = tqdm(total=1.0, bar_format=BAR, disable=None if shown is None else not shown, mininterval=0.5)
             stack.enter_context(bar)
             stack.enter_context(threadpool_limits(1, "blas"))  # its idle threads spin, and take cores from the kernels
+            stack.enter_context(self.backend.limited(memory_gb and POOL_SHARE * 1e9 * memory_gb))
             backend = copy.copy(self.backend)
             backend.batch_pixels = how.batch_pixels
             result = replace(self, backend=backend)._result(

@@ -124,7 +124,15 @@ def _module(name, source=None, functions="", **members):
 
 
 _plans = SimpleNamespace(get_curr_memsize=lambda: 0)
-_pool = SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: 2**20, get_limit=lambda: 0)
+_pool = SimpleNamespace(
+    limit=0,
+    get_limit=lambda: _pool.limit,
+    set_limit=lambda size: setattr(_pool, "limit", size),
+    free_all_blocks=lambda: None,
+    free_bytes=lambda: 0,
+    used_bytes=lambda: 2**20,
+    total_bytes=lambda: 2**20,
+)
 cupy = _module(
     "cupy",
     np,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 import numba
@@ -43,6 +44,7 @@ class CpuBackend:
     dtype: Any = np.float32
     resident = staticmethod(to_host)
     free_bytes = staticmethod(free_bytes)
+    limited: Any = nullcontext  # NumPy keeps no blocks
     # Only the paper's settings use these two, and they take a small share of those steps.
     dissimilarity = staticmethod(ReferenceBackend.dissimilarity)
     variation = staticmethod(ReferenceBackend.variation)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -88,6 +90,18 @@ class CudaBackend:
         pool = self.xp.get_default_memory_pool()
         free = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
         return int(min(free, (pool.get_limit() or math.inf) - pool.used_bytes()))
+
+    @contextmanager
+    def limited(self, most_bytes: float | None) -> Iterator[None]:
+        pool = self.xp.get_default_memory_pool()
+        before = pool.get_limit()
+        if most_bytes:
+            pool.free_all_blocks()
+            pool.set_limit(int(min(pool.total_bytes() + most_bytes, before or math.inf)))
+        try:
+            yield
+        finally:
+            pool.set_limit(before)
 
     def _zeros(self, *shape: int) -> Array:
         return self.xp.zeros(shape, np.float32)
