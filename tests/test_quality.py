@@ -25,7 +25,7 @@ def test_the_built_in_phantoms_come_out_far_better_than_fdk(simulated, name):
 
 
 def test_the_spectrum_is_worth_more_than_the_papers_4_75_db(lung, lung_result):
-    one_line = cs.reconstruct(replace(lung.scan, spectrum=cs.Spectrum.line(lung.energy_kev)))
+    one_line = cs.reconstruct(lung.scan, settings=cs.Settings(energies=1))
     assert psnr(lung_result.volume, lung) > psnr(one_line.volume, lung) + 4.75
 
 

@@ -31,18 +31,19 @@ def squared_steps(images: Array, axes: tuple[int, ...] = (1, 2)) -> Array:
     return out
 
 
-def _local_means(images: Array) -> Array:
-    """Of each pixel and its four neighbours.
+def _photon_variance(images: Array, noise: float) -> Array:
+    """From the mean of each pixel and its four neighbours, as far as noise explains their difference.
 
     A ray's weight must not follow its own noise more than its neighbours': the loss on their differences would then
     favour bright readings, and a part that lets 20 photons through would read a tenth low.
     """
-    out = images.copy()
+    xp = namespace(images)
+    change, own = xp.zeros_like(images), noise * xp.exp(images / 2)
     for earlier, later in _neighbours((1, 2)):
-        step = (images[later] - images[earlier]) / 5
-        out[earlier] += step
-        out[later] -= step
-    return out
+        step = images[later] - images[earlier]
+        change[earlier] += step
+        change[later] -= step
+    return own**2 * xp.exp(xp.minimum(xp.maximum(change / 5, -3 * own), 3 * own))
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Rays:
         for views in batches(scan.geometry, backend.batch_pixels):
             values = backend.asarray(scan.projections[order[views]])
             if weighted:
-                steps, photons = squared_steps(values), noise**2 * xp.exp(_local_means(values))
+                steps, photons = squared_steps(values), _photon_variance(values, noise)
                 weights[views] = 1 / xp.sqrt(photons + MODEL_ERROR**2 + EDGE_ERROR**2 * steps)
                 # A pixel averages intensities, so on an edge it reads below the mean of -log T, by half its variance.
                 lifted = values + xp.minimum(steps / 48, 0.5)
