@@ -67,7 +67,7 @@ class Backend(Protocol):
     def free_bytes(self) -> int:
         """Of the memory that this back end works in."""
 
-    def limited(self, most_bytes: float | None) -> AbstractContextManager[object]:
+    def limited(self, most_bytes: float) -> AbstractContextManager[object]:
         """Within it, the back end holds no more than this besides what it had, blocks kept for reuse included."""
 
     def project(self, table: Array, cameras: Array, shape: tuple[int, ...], blur: float = PIXEL_BLUR) -> Array:

@@ -115,13 +115,11 @@ class GaussianFit:
         rays = Rays.of(
             survey.scan.binned(binning), survey.noise / binning, survey.ceiling, settings.ray_weights, backend
         )
-        return Objective(rays, self.materials.beam, survey.grid, settings, backend)
+        return Objective(rays, self.materials.beam, survey.grid, settings, backend, self.opaque)
 
     def _take_step(self, objective: Objective, views: slice) -> Array:
         settings, materials, pace = self.settings, self.materials, self.schedule.pace(self.step)
         loss, gradient = objective(self.table, views, self.step)
-        if self.opaque:
-            gradient[:10] += len(loss) * self.opaque.gradient(self.table[:10])
         self.adam.step(self.table, gradient, pace)
         self.step += 1
         if len(self.table) > 10 and self.step > REPORT_EVERY:  # the material waits until the Gaussians are in place

@@ -8,6 +8,7 @@ import numpy as np
 
 from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend, MisfitRule
+from cbct_splat.fit.opaque import OpaqueParts
 from cbct_splat.fit.rays import Rays
 from cbct_splat.gaussians import SAMPLE_BLUR
 from cbct_splat.grid import Grid
@@ -20,12 +21,23 @@ TV_SIDE_MM = 50.0  # the weight of TV is for 1/mm in a volume of this size, and 
 
 
 class Objective:
-    """misfit + ssim_weight (1 - SSIM), summed over the pixels, + as many times tv_weight x the mean TV of a block."""
+    """misfit + ssim_weight (1 - SSIM), summed over the pixels, + as many times tv_weight x the mean TV of a block.
 
-    def __init__(self, rays: Rays, beam: Array, grid: Grid, settings: Settings, backend: Backend) -> None:
+    The prior on `opaque` parts adds to the gradient alone.
+    """
+
+    def __init__(
+        self,
+        rays: Rays,
+        beam: Array,
+        grid: Grid,
+        settings: Settings,
+        backend: Backend,
+        opaque: OpaqueParts | None = None,
+    ) -> None:
         self.rays, self.beam, self.grid, self.settings, self.backend = rays, beam, grid, settings, backend
         self.rule = MisfitRule(KNEE if settings.ray_weights else L1_KNEE, settings.sharpness, rays.ceiling)
-        self.peak = float(rays.measured.max())
+        self.peak, self.opaque = float(rays.measured.max()), opaque
 
     def __call__(self, table: Array, views: slice, step: int) -> tuple[Array, Array]:
         """The loss of each view, and the gradient of their sum."""
@@ -44,6 +56,8 @@ class Objective:
             weight = settings.tv_weight * predicted[0].size
             loss += weight * value
             gradient[:10] += weight * len(loss) * by_table
+        if self.opaque:
+            gradient[:10] += len(loss) * self.opaque.gradient(table[:10])
         return loss, gradient
 
     def _variation(self, table: Array, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -43,7 +43,7 @@ def _photon_variance(images: Array, noise: float) -> Array:
         step = images[later] - images[earlier]
         change[earlier] += step
         change[later] -= step
-    return own**2 * xp.exp(xp.minimum(xp.maximum(change / 5, -3 * own), 3 * own))
+    return own**2 * xp.exp(xp.clip(change / 5, -3 * own, 3 * own))
 
 
 @dataclass(frozen=True)

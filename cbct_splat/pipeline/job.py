@@ -77,7 +77,8 @@ class Job:
             bar = tqdm(total=1.0, bar_format=BAR, disable=None if shown is None else not shown, mininterval=0.5)
             stack.enter_context(bar)
             stack.enter_context(threadpool_limits(1, "blas"))  # its idle threads spin, and take cores from the kernels
-            stack.enter_context(self.backend.limited(memory_gb and POOL_SHARE * 1e9 * memory_gb))
+            if memory_gb:
+                stack.enter_context(self.backend.limited(POOL_SHARE * 1e9 * memory_gb))
             backend = copy.copy(self.backend)
             backend.batch_pixels = how.batch_pixels
             result = replace(self, backend=backend)._result(

@@ -92,12 +92,11 @@ class CudaBackend:
         return int(min(free, (pool.get_limit() or math.inf) - pool.used_bytes()))
 
     @contextmanager
-    def limited(self, most_bytes: float | None) -> Iterator[None]:
+    def limited(self, most_bytes: float) -> Iterator[None]:
         pool = self.xp.get_default_memory_pool()
         before = pool.get_limit()
-        if most_bytes:
-            pool.free_all_blocks()
-            pool.set_limit(int(min(pool.total_bytes() + most_bytes, before or math.inf)))
+        pool.free_all_blocks()
+        pool.set_limit(int(min(pool.total_bytes() + most_bytes, before or math.inf)))
         try:
             yield
         finally:
