@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from cbct_splat.errors import InputError
 
-Array: TypeAlias = Any  # a NumPy or a CuPy array
+type Array = Any  # a NumPy or a CuPy array
 
 
 def namespace(array: Array) -> Any:

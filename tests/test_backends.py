@@ -154,7 +154,7 @@ def test_the_sources_compile_with_nvrtc_without_warnings(architecture):
         _, program = nvrtc.nvrtcCreateProgram(sources.source(file.stem, 3).encode(), file.name.encode(), 0, [], [])
         options = [option.encode() for option in (*sources.OPTIONS, f"--gpu-architecture=sm_{architecture}")]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
         nvrtc.nvrtcGetProgramLog(program, log)
         assert (int(status), log.strip(b"\0 \n").decode()) == (0, "")
 
