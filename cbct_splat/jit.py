@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import sys
 import threading
@@ -15,6 +14,7 @@ import numba
 from numba.core import event
 
 from cbct_splat.errors import BackendError
+from cbct_splat.messages import notice
 
 inline = numba.njit(error_model="numpy", forceinline=True)  # for helpers that melt into their callers
 
@@ -67,9 +67,7 @@ class _CompileNotice(event.Listener):
     def on_start(self, compilation: event.Event) -> None:
         if not self.said and compilation.data["dispatcher"].__module__.startswith("cbct_splat"):
             self.said = True
-            logging.getLogger(__name__).warning(
-                "Compiling the CPU kernels for this machine. Later runs load them from disk."
-            )
+            notice("Compiling the CPU kernels for this machine. Later runs load them from disk.")
 
     def on_end(self, compilation: event.Event) -> None:
         pass

@@ -39,6 +39,7 @@ class Scan:
     spectrum: Spectrum | None = None
     grid: Grid | None = None
     notes: dict[str, str] = field(default_factory=dict)  # what a reader understood and assumed
+    warnings: tuple[str, ...] = ()  # that were given while it was read
 
     def __post_init__(self) -> None:
         for name, kind in (("geometry", ConeBeam), ("spectrum", Spectrum), ("grid", Grid)):

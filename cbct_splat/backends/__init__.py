@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 from functools import cache
 from typing import TYPE_CHECKING
 
 from cbct_splat.errors import BackendError
+from cbct_splat.messages import notice
 
 if TYPE_CHECKING:
     from cbct_splat.backends.protocol import Backend
@@ -40,5 +40,5 @@ def _best_name() -> str:
     try:
         return get_backend("cuda").name
     except BackendError as error:
-        logging.getLogger(__name__).warning("Running on the CPU: %s", error)
+        notice(f"Running on the CPU: {error}")
         return "cpu"

@@ -12,12 +12,14 @@ from cbct_splat.cli.describe import info, init
 from cbct_splat.cli.reconstruct import compare, reconstruct
 from cbct_splat.cli.simulate import demo, simulate
 from cbct_splat.errors import MENDABLE, explained
+from cbct_splat.messages import printed
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with printed():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except MENDABLE as error:

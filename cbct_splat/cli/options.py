@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from cbct_splat.backends import NAMES
+from cbct_splat.messages import silence_notices
 from cbct_splat.settings import METHODS, PRESETS
 
 Options = dict[str, Any]
@@ -33,6 +34,12 @@ def _layers(context: click.Context, parameter: click.Parameter, texts: tuple[str
         except ValueError:
             raise click.BadParameter(f"{text!r} is not a material and its thickness in mm, such as Al:0.5") from None
     return layers or None
+
+
+def _quiet(context: click.Context, parameter: click.Parameter, quiet: bool) -> bool:
+    if quiet:
+        silence_notices()
+    return quiet
 
 
 backend = click.option("--backend", type=click.Choice(NAMES), default="auto", show_default=True)
@@ -106,7 +113,9 @@ fitting = _together(
         type=click.IntRange(1),
         help="Fit on N x N bins, then sharpen at full resolution.  [default: the least that is practical]",
     ),
-    click.option("-q", "--quiet", is_flag=True, help="Draw no progress bar."),
+    click.option(
+        "-q", "--quiet", is_flag=True, callback=_quiet, help="Print no progress bar and no notices. Warnings stay."
+    ),
 )
 writing = _together(
     click.option("--method", type=click.Choice(METHODS), default="splat", show_default=True),

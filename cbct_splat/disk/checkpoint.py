@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import shutil
 import time
@@ -16,6 +15,7 @@ from cbct_splat.arrays import to_host
 from cbct_splat.disk.archives import read_arrays
 from cbct_splat.disk.array import DiskArray
 from cbct_splat.errors import InputError
+from cbct_splat.messages import notice
 
 State = dict[str, Any]  # numbers and arrays
 SOONEST, LATEST = 2.0, 20.0  # seconds between saves: the gap is 50 times as long as the last save took
@@ -33,7 +33,7 @@ class Checkpoint:
         if not self.folder or not (path := self.folder / f"{name}.npz").exists():
             return {}
         if not self.resumed:
-            logging.getLogger(__name__).warning("Resuming from the checkpoint in %s", self.folder.parent)
+            notice(f"Resuming from the checkpoint in {self.folder.parent}")
         self.resumed = True
         return {key: value if value.ndim else value.item() for key, value in read_arrays(path).items()}
 

@@ -1,4 +1,4 @@
-"""From a recipe's images to line integrals: flats and darks, binning and the logarithm."""
+"""From a recipe's images to line integrals: flats, darks and the logarithm."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from cbct_splat.errors import InputError, within
 from cbct_splat.io.images import Stack, open_stack
 from cbct_splat.io.recipe import Recipe
 from cbct_splat.prepare.pixels import MOST_BAD, mender
-from cbct_splat.scan import LARGEST_LINE_INTEGRAL, bin_means
 
 DARKEST = 1e-6  # of the open beam: what a pixel that saw nothing is taken to have seen
 
@@ -47,7 +46,7 @@ def _open_beam(recipe: Recipe, stack: Stack, dark: np.ndarray | float, files: Ex
     return brightest
 
 
-def line_integrals(recipe: Recipe, stack: Stack, binning: int, files: ExitStack) -> Callable[[int], np.ndarray]:
+def line_integrals(recipe: Recipe, stack: Stack, files: ExitStack) -> Callable[[int], np.ndarray]:
     """A function that reads one view."""
     dark = _mean_image(recipe, "darks", stack, files) if recipe.darks else 0.0
     beam = 1.0 if recipe.line_integrals else _open_beam(recipe, stack, dark, files)
@@ -67,9 +66,6 @@ def line_integrals(recipe: Recipe, stack: Stack, binning: int, files: ExitStack)
                     "or no brighter in the flats than in the darks"
                 )
             menders(bad.tobytes())(image)
-        if recipe.line_integrals and (binning == 1 or np.abs(image).max() > LARGEST_LINE_INTEGRAL):
-            return bin_means(image, binning)[0]  # Scan refuses such values by name
-        light = bin_means(np.exp(-image) if recipe.line_integrals else image, binning)[0]
-        return -np.log(np.maximum(light, DARKEST))
+        return image[0] if recipe.line_integrals else -np.log(np.maximum(image[0], DARKEST))
 
     return read

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import os
 import weakref
@@ -24,6 +23,8 @@ from cbct_splat.io.recipe import CIRCLE, TUBE, Recipe, spectrum_from
 from cbct_splat.io.scan_file import read_scan_file
 from cbct_splat.io.tables import read_angles, read_spectrum
 from cbct_splat.memory import held_bytes, require_memory
+from cbct_splat.messages import collected, warn
+from cbct_splat.prepare.binning import binned_as_read
 from cbct_splat.scan import Scan, checked
 
 # In order of precedence, so that a scan.toml can overrule a vendor's file.
@@ -145,18 +146,13 @@ def read_scan(
     path = Path(path)
     binning, every = counts("binning and every", (binning, every), ("binning", "every"))
     most = held_bytes(memory_gb)
-    if is_scan_file(path):
-        given = checked_overrides(overrides)
-        if other := set(given) - {*TUBE, "spectrum"}:
-            raise InputError(
-                f"{other.pop()} cannot be changed for an .npz, which holds line integrals and per-view vectors"
-            )
-        _check_tube(given, given)
-        scan, notes = read_scan_file(path, most), {"path": str(path), "format": ".npz scan file"}
-        scan = replace(scan, spectrum=spectrum_from(given) or scan.spectrum, notes=notes)
-        scan = (scan[::every] if every > 1 else scan).binned(binning)
-    else:
-        scan = _read_folder(path, overridden_recipe(path, overrides), binning)[::every]
+    with collected() as warnings:
+        if is_scan_file(path):
+            scan = _read_file(path, overrides, most)
+        else:
+            scan = _read_folder(path, overridden_recipe(path, overrides))
+        scan = binned_as_read(scan[::every] if every > 1 else scan, binning)
+    scan = replace(scan, notes=scan.notes | {"binning": str(binning)}, warnings=tuple(warnings))
     if scan.is_stored and 4 * scan.projections.size <= most:
         readers = int(
             np.clip(most / (4 * math.prod(scan.geometry.detector_shape) * binning**2), 1, min(os.cpu_count() or 1, 16))
@@ -165,7 +161,18 @@ def read_scan(
     return scan
 
 
-def _read_folder(path: Path, recipe: Recipe, binning: int) -> Scan:
+def _read_file(path: Path, overrides: dict[str, Any], most_bytes: float) -> Scan:
+    given = checked_overrides(overrides)
+    if other := set(given) - {*TUBE, "spectrum"}:
+        raise InputError(
+            f"{other.pop()} cannot be changed for an .npz, which holds line integrals and per-view vectors"
+        )
+    _check_tube(given, given)
+    scan, notes = read_scan_file(path, most_bytes), {"path": str(path), "format": ".npz scan file"}
+    return replace(scan, spectrum=spectrum_from(given) or scan.spectrum, notes=notes)
+
+
+def _read_folder(path: Path, recipe: Recipe) -> Scan:
     if not (sources := recipe.images()):
         raise InputError(f"{path} lists no projections")
     with ExitStack() as files:
@@ -174,14 +181,12 @@ def _read_folder(path: Path, recipe: Recipe, binning: int) -> Scan:
             raise InputError(
                 f"the image {stack.name(0)} has the shape {stack.shape}, but should have {recipe.detector_shape}"
             )
-        geometry, spectrum = recipe.geometry(stack.count, stack.shape).binned(binning), spectrum_from(recipe.values)
+        geometry, spectrum = recipe.geometry(stack.count, stack.shape), spectrum_from(recipe.values)
         require_memory(4 * 32 * math.prod(stack.shape), f"reading {path}")
         for name in set(recipe.assumed) & {"filters_mm", "spectrum"}:
-            logging.getLogger(__name__).warning("Assumed: %s", recipe.assumed[name])
-        read = line_integrals(recipe, stack, binning, files)
+            warn(f"assumed {recipe.assumed[name]}")
+        read = line_integrals(recipe, stack, files)
         weakref.finalize(read, files.pop_all().close)
     changes = stamp(file_of(each) for each in (*sources, *recipe.flats, *recipe.darks))
     views = checked(StoredViews(read, np.arange(stack.count), geometry.detector_shape, changes))
-    return Scan(
-        views, geometry, spectrum, recipe.grid, {"path": str(path), **notes_of(recipe), "binning": str(binning)}
-    )
+    return Scan(views, geometry, spectrum, recipe.grid, {"path": str(path), **notes_of(recipe)})

@@ -33,6 +33,7 @@ from cbct_splat.fit.sharpen import Sharpening
 from cbct_splat.grid import Grid
 from cbct_splat.io.result_folder import MANIFEST, load, save
 from cbct_splat.memory import HELD_SHARE
+from cbct_splat.messages import collected
 from cbct_splat.physics.materials import Material
 from cbct_splat.pipeline.plan import Plan, plan
 from cbct_splat.pipeline.splat import Splat
@@ -68,6 +69,7 @@ class Job:
         earlier = [int(each.suffix[1:]) for each in folder.glob(f"{key}-*[0-9]")] if folder else []
         how = plan(self.scan, self.grid, self.method, self.settings, memory_gb, self.backend, earlier)
         with ExitStack() as stack:
+            warnings = stack.enter_context(collected(self.scan.warnings))
             own = Path(tempfile.mkdtemp(prefix="cbct-splat-")) if how.streamed and not folder else None
             if own:
                 stack.callback(shutil.rmtree, own, ignore_errors=True)  # on POSIX a mapped volume outlives its name
@@ -88,6 +90,7 @@ class Job:
             weakref.finalize(result.volume, shutil.rmtree, own, ignore_errors=True)
         seconds = time.perf_counter() - start
         result.info.update(method=self.method, backend=self.backend.name, seconds=seconds, version=__version__)
+        result.info["warnings"] = warnings
         return result
 
     def _key(self) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
@@ -24,6 +23,7 @@ from cbct_splat.fit.opaque import OpaqueParts
 from cbct_splat.fit.survey import survey
 from cbct_splat.gaussians import Gaussians, portion, voxel_means
 from cbct_splat.grid import Grid, resampled
+from cbct_splat.messages import warn
 from cbct_splat.model import Model
 from cbct_splat.physics.materials import Material
 from cbct_splat.result import Result
@@ -72,13 +72,14 @@ class Splat:
         estimates = {"noise_in_air": found.noise, "bulk_per_mm": found.bulk_per_mm, "dense_per_mm": found.dense_per_mm}
         if fit.opaque and (filled := fit.opaque.filled_mm3):
             estimates["filled_mm3"] = filled
-            logging.getLogger(__name__).warning(
-                "No view sees into about %.3g mm^3 of metal. It is shown as solid, whatever it hides.", filled
+            warn(
+                f"no view sees into about {filled:.3g} mm^3 of metal, which is shown as solid whatever it hides: "
+                "scan at a higher voltage, or with more photons"
             )
         info: dict[str, Any] = {"estimates": estimates, "calibration": calibration.summary()}
         contents = Contents.of(table, found, materials.prior, backend) if settings.calibrates else None
         if contents and (doubt := voltage_doubt(calibration, contents, self.named)):
-            logging.getLogger(__name__).warning("Warning: %s", doubt)
+            warn(doubt)
             info["doubt"] = doubt
         energy, spectrum = (None, None) if calibration.blind else (calibration.energy_kev, calibration.stated)
         volume = to_host(volume).astype(np.float32)
