@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from typing import Any
 
@@ -16,8 +17,40 @@ PRESETS: dict[str, dict[str, Any]] = {
 METHODS = ("splat", "fdk", "li", "nmar")
 MATERIAL_RULES = ("fitted", "tied", "free")
 MAX_GAUSSIANS = 5_000_000
-_MOST = {"gaussians": MAX_GAUSSIANS, "final_gaussians": MAX_GAUSSIANS, "steps": 10**7, "densify_every": 10**7}
-_MOST |= {"seed": 2**63, "energies": 256}  # the rates go up to 1, and all else to 1000
+MAX_STEPS = 10**7
+
+
+def _checked(default: Any, check: Callable[[str, Any], Any]) -> Any:
+    """A field. `check` takes its name and value, and returns the value in its plain type or raises."""
+    return field(default=default, metadata={"check": check})
+
+
+def _whole(default: int | None, least: int = 1, most: int = 1000) -> Any:
+    def check(name: str, value: Any) -> int | None:
+        if value is None and default is None:
+            return None
+        if not isinstance(value, Integral) or not least <= int(value) <= most:
+            raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+        return int(value)
+
+    return _checked(default, check)
+
+
+def _real(default: float, most: float = 1000) -> Any:
+    return _checked(default, lambda name, value: within(name, value, 0, most))
+
+
+def _choice[T](default: T, choices: Sequence[T]) -> T:
+    def check(name: str, value: Any) -> T:
+        if value not in choices:
+            raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+        return choices[choices.index(value)]
+
+    return _checked(default, check)
+
+
+def _switch(default: bool) -> bool:
+    return _choice(default, (True, False))
 
 
 @dataclass(frozen=True)
@@ -25,53 +58,43 @@ class Settings:
     """docs/settings.md explains each field. The defaults are meant for every scan."""
 
     # The size of the fit. None follows the scan.
-    gaussians: int | None = None
-    final_gaussians: int | None = None
-    steps: int | None = None
-    effort: float = 1.0
-    views_per_step: int = 4
-    densify_every: int = 40
-    coarse_to_fine: bool = True
-    fit_binning: int | None = None
-    seed: int = 0
+    gaussians: int | None = _whole(None, most=MAX_GAUSSIANS)
+    final_gaussians: int | None = _whole(None, most=MAX_GAUSSIANS)
+    steps: int | None = _whole(None, most=MAX_STEPS)
+    effort: float = _real(1.0)
+    views_per_step: int = _whole(4)
+    densify_every: int = _whole(40, least=0, most=MAX_STEPS)
+    coarse_to_fine: bool = _switch(True)
+    fit_binning: int | None = _whole(None)
+    seed: int = _whole(0, least=0, most=2**63)
 
     # The physics.
-    calibrate: bool = True
-    energies: int = 8
-    uniform_energies: bool = False
-    material: str = "fitted"
-    channel_tolerance: float = 0.02
+    calibrate: bool = _switch(True)
+    energies: int = _whole(8, most=256)
+    uniform_energies: bool = _switch(False)
+    material: str = _choice("fitted", MATERIAL_RULES)
+    channel_tolerance: float = _real(0.02)
 
     # The losses.
-    ray_weights: bool = True
-    sharpness: float = 6.0
-    ssim_weight: float = 0.0
-    tv_weight: float = 0.0
+    ray_weights: bool = _switch(True)
+    sharpness: float = _real(6.0)
+    ssim_weight: float = _real(0.0)
+    tv_weight: float = _real(0.0)
 
     # Adam's first rates, in units of each Gaussian's own width and mass.
-    centre_rate: float = 0.15
-    shape_rate: float = 0.05
-    mass_rate: float = 0.06
-    material_rate: float = 0.1
+    centre_rate: float = _real(0.15, most=1)
+    shape_rate: float = _real(0.05, most=1)
+    mass_rate: float = _real(0.06, most=1)
+    material_rate: float = _real(0.1, most=1)
 
     # The detail pass.
-    detail_passes: float = 6.0
-    smoothing: float = 1.0
+    detail_passes: float = _real(6.0)
+    smoothing: float = _real(1.0)
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            name, value, kind = field.name, getattr(self, field.name), str(field.type)
-            least, most = int(name not in ("seed", "densify_every")), _MOST.get(name, 1 if "rate" in name else 1000)
-            if kind.startswith("int") and not (value is None and "None" in kind):
-                if not isinstance(value, Integral) or not least <= int(value) <= most:
-                    raise InputError(
-                        f"the setting {name} must be a whole number from {least} to {most:,}, not {value!r}"
-                    )
-                object.__setattr__(self, name, int(value))
-            elif kind == "float":
-                object.__setattr__(self, name, within(f"the setting {name}", value, 0, most))
-        if self.material not in MATERIAL_RULES:
-            raise InputError(f"the setting material must be one of {', '.join(MATERIAL_RULES)}, not {self.material!r}")
+        for each in fields(self):
+            value = each.metadata["check"](f"the setting {each.name}", getattr(self, each.name))
+            object.__setattr__(self, each.name, value)
 
     @property
     def calibrates(self) -> bool:

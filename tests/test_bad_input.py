@@ -50,6 +50,8 @@ SLIPS = {
     "not both": lambda: cs.reconstruct(SCAN, preset="fast", settings=cs.Settings()),
     "no filter window": lambda: cs.fdk(SCAN, window="box"),
     "must be in keV": lambda: cs.reconstruct(SCAN, energy_kev=70_000),
+    "calibrate must be one of True, False": lambda: cs.Settings(calibrate="no"),
+    "views_per_step must be a whole number": lambda: cs.Settings(views_per_step=None),
     "steps must be a whole number": lambda: cs.Settings(steps=0),
     "smoothing must be a number": lambda: cs.Settings(smoothing=float("nan")),
     "from 1 to 5,000,000": lambda: cs.Settings(gaussians=10**9),
