@@ -1,5 +1,4 @@
 import resource
-from functools import cache
 
 import pytest
 
@@ -12,11 +11,6 @@ def backend(request):
         return cs.get_backend(request.param)
     except cs.BackendError as error:
         pytest.skip(str(error))
-
-
-@pytest.fixture(scope="session")
-def simulated():
-    return cache(cs.simulate)
 
 
 @pytest.fixture
