@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cbct_splat.disk.checksums import array_crc32, write_summed
+
 
 class DiskArray:
     """A 3D .npy file, read and written by runs of planes and of their rows.
 
-    It uses no memory map, whose pages would count as memory and which turns a full disk into a crash.
+    It uses no memory map, whose pages would count as memory and which turns a full disk into a crash. `blocks` lists
+    what has been written: the start and stop of the planes and of the rows, and the checksum.
     """
 
     def __init__(self, path: Path, shape: tuple[int, ...], dtype: Any = np.float32) -> None:
         self.path, self.shape, self.dtype = path, shape, np.dtype(dtype)
+        self.blocks: list[list[int]] = []
         path.touch()
         with path.open("r+b") as file:
             header = {"descr": self.dtype.str, "fortran_order": False, "shape": shape}
@@ -34,14 +39,33 @@ class DiskArray:
             for place, plane in zip(places, out, strict=True):
                 file.seek(place)
                 if file.readinto(plane) < plane.nbytes:
-                    raise OSError(f"{self.path} is cut short: delete its folder to start afresh")
+                    raise OSError(f"{self.path} was cut short while it was in use")
         return out
 
     def write(self, values: np.ndarray, planes: slice, rows: slice = slice(None)) -> None:
-        with self.path.open("r+b") as file:
+        def placed() -> Iterator[memoryview]:
             for place, plane in zip(self._places(planes, rows), values, strict=True):
                 file.seek(place)
-                file.write(np.ascontiguousarray(plane, self.dtype).data)
+                yield np.ascontiguousarray(plane, self.dtype).data
+
+        with self.path.open("r+b") as file:
+            total = write_summed(file, placed())
+        self.blocks.append([*planes.indices(self.shape[0])[:2], *rows.indices(self.shape[1])[:2], total])
+
+    def holds(self, blocks: list[list[int]]) -> bool:
+        """Whether the file still has the `blocks` that an earlier run wrote. This reads them."""
+        for first, stop, *rows, expected in blocks:
+            total = 0
+            for plane in range(first, stop):
+                total = array_crc32(self.read(slice(plane, plane + 1), slice(*rows)), total)
+            if total != expected:
+                return False
+        return True
+
+    @property
+    def is_full(self) -> bool:
+        rows = sum((stop - first) * (bottom - top) for first, stop, top, bottom, _ in self.blocks)
+        return rows == self.shape[0] * self.shape[1]
 
     def sync(self) -> None:
         with self.path.open("r+b") as file:

@@ -31,7 +31,7 @@ from cbct_splat.disk.checkpoint import Checkpoint
 from cbct_splat.disk.views import StoredViews
 from cbct_splat.fit.sharpen import Sharpening
 from cbct_splat.grid import Grid
-from cbct_splat.io.result_folder import MANIFEST, load, save
+from cbct_splat.io.result_folder import load
 from cbct_splat.memory import HELD_SHARE
 from cbct_splat.messages import collected
 from cbct_splat.physics.materials import Material
@@ -74,7 +74,7 @@ class Job:
             if own:
                 stack.callback(shutil.rmtree, own, ignore_errors=True)  # on POSIX a mapped volume outlives its name
             parent = folder or own
-            checkpoint = Checkpoint(parent and parent / f"{key}-{how.every}.{how.coarsening}")
+            checkpoint = Checkpoint(parent and parent / f"{key}-{how.every}.{how.coarsening}", warnings)
             shown = progress if self.method == "splat" or how.streamed else False
             bar = tqdm(total=1.0, bar_format=BAR, disable=None if shown is None else not shown, mininterval=0.5)
             stack.enter_context(bar)
@@ -123,15 +123,14 @@ class Job:
         del scan
 
         share = 1.0 if not fine else STREAMED_FIT_SHARE if self.method == "splat" else 0.0
-        saved = checkpoint.folder / "coarse" if checkpoint.folder and share == STREAMED_FIT_SHARE else None
-        if saved and (saved / MANIFEST).exists():
+        if saved := checkpoint.restore_folder("coarse"):
             result = load(saved)
         else:
             result = self._in_memory(binned, how, checkpoint, lambda done: progress(share * done))
             checkpoint.withdraw()
             require_finite(result.volume)
-            if saved:
-                save(result, saved, overwrite=True)
+            if share == STREAMED_FIT_SHARE:
+                checkpoint.keep_folder("coarse", result.save)
         del binned
         if fine:
             result = self._streamed(result, fine, how, checkpoint, lambda done: progress(share + (1 - share) * done))

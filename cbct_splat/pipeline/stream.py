@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,7 +19,7 @@ import numpy as np
 from cbct_splat.arrays import Array, require_finite, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.disk.array import DiskArray
-from cbct_splat.disk.checkpoint import Checkpoint, State
+from cbct_splat.disk.checkpoint import Checkpoint
 from cbct_splat.grid import Grid
 from cbct_splat.orbit import Orbit
 from cbct_splat.projectors.filtered import FilteredBackprojector, Window
@@ -49,18 +50,9 @@ def sweep_views(
     count: int, step: int, name: str, files: Sequence[DiskArray], checkpoint: Checkpoint
 ) -> Iterator[slice]:
     """Runs of views from where the sweep `name` stopped. Each must be in `files` before the next is asked for."""
-    for start in range(checkpoint.restore(name).get("done", 0), count, step):
+    for start in range(checkpoint.restore(name, files).get("done", 0), count, step):
         yield slice(start, stop := min(start + step, count))
-        checkpoint.keep(name, _synced(files, {"done": stop}), stop == count)
-
-
-def _synced(files: Sequence[DiskArray], state: State) -> Callable[[], State]:
-    def ask() -> State:
-        for file in files:
-            file.sync()
-        return state
-
-    return ask
+        checkpoint.keep(name, partial(dict, done=stop), stop == count)
 
 
 def binned_in_memory(scan: Scan, factor: int, checkpoint: Checkpoint) -> Scan:
@@ -89,16 +81,17 @@ class Stream:
         checkpoint, source = self.checkpoint, self.source
         shape = len(self.scan.geometry), *Orbit.of(self.scan.geometry).upright().geometry.detector_shape
         rays = [checkpoint.array(f"rays{part}", shape, source.dtype) for part in range(source.parts)]
-        self._store_rays(rays)
         volume = checkpoint.array("backprojected", self.grid.shape)
-        self._backproject(rays, volume)
-        spent = rays
-        if source.smoothing:
-            _delete(spent)
-            spent, volume = [volume], checkpoint.array("denoised", self.grid.shape)
-            self._denoise(spent[0], volume, *source.smoothing)
-        _delete(spent)
-        return volume.path
+        denoised = checkpoint.array("denoised", self.grid.shape) if source.smoothing else None
+        finished = denoised and checkpoint.has_filled("denoising", denoised)
+        if not (finished or checkpoint.has_filled("backprojection", volume)):  # which delete what they have read
+            self._store_rays(rays)
+            self._backproject(rays, volume)
+        _delete(rays)
+        if denoised and source.smoothing:
+            self._denoise(volume, denoised, *source.smoothing)
+            _delete([volume])
+        return (denoised or volume).path
 
     def _store_rays(self, files: Sequence[DiskArray]) -> None:
         geometry, sideways = self.scan.geometry, Orbit.of(self.scan.geometry).is_sideways
@@ -113,7 +106,7 @@ class Stream:
     def _blocks(self, name: str, file: DiskArray, voxels: float, margin: int) -> Iterator[tuple[slice, slice, float]]:
         """Runs of slices and of their rows, of about `voxels` with `margin`, from where the sweep `name` stopped."""
         depth, height, width = self.grid.shape
-        saved = self.checkpoint.restore(name)
+        saved = self.checkpoint.restore(name, [file])
         z, y, thickness = (saved.get(key, 0) for key in ("z", "y", "thickness"))
         while z < depth:
             if not y:
@@ -123,7 +116,7 @@ class Stream:
             stop = height if rows >= height else min(y + rows - 2 * margin, height)
             yield slice(z, z + thickness), slice(y, stop), (z + thickness * stop / height) / depth
             z, y = (z, stop) if stop < height else (z + thickness, 0)
-            self.checkpoint.keep(name, _synced([file], {"z": z, "y": y, "thickness": thickness}), z == depth)
+            self.checkpoint.keep(name, partial(dict, z=z, y=y, thickness=thickness), z == depth)
 
     def _backproject(self, rays: Sequence[DiskArray], volume: DiskArray) -> None:
         geometry, backend = self.scan.geometry, self.backend
