@@ -73,12 +73,14 @@ class ConeBeam:
         axis_offset_mm: float = 0.0,
         detector_offset_mm: tuple[float, float] = (0.0, 0.0),
         detector_roll_deg: float = 0.0,
+        tilt_deg: float = 0.0,
     ) -> ConeBeam:
         """A circle about the z axis. At angle 0 the source is on +x, columns run along +y and rows along -z.
 
         Pairs are in the order of the image's axes: `pixel_mm` is (height, width), and `detector_offset_mm` moves the
         detector (towards later rows, towards later columns). `axis_offset_mm` is how far the axis of rotation lies
         from the central ray, towards later columns. `detector_roll_deg` turns the column step towards the row step.
+        `tilt_deg` swings the source up and the detector down about the origin, as in laminography.
         """
         angles = np.radians(finite_numbers("angles_deg", angles_deg))
         if angles.ndim != 1 or not len(angles):
@@ -100,8 +102,10 @@ class ConeBeam:
         lower, further = _pair("detector_offset_mm", detector_offset_mm)
         shift = within("axis_offset_mm", axis_offset_mm, -radius, radius)
         roll = np.radians(within("detector_roll_deg", detector_roll_deg, -360, 360))
-        outward = np.stack([np.cos(angles), np.sin(angles), np.zeros_like(angles)], axis=1)
-        along, down = np.cross([0, 0, 1], outward), np.broadcast_to([0.0, 0.0, -1.0], outward.shape)
+        tilt, up = np.radians(within("tilt_deg", tilt_deg, -90, 90)), np.array([0.0, 0.0, 1.0])
+        level = np.stack([np.cos(angles), np.sin(angles), np.zeros_like(angles)], axis=1)
+        outward, down = np.cos(tilt) * level + np.sin(tilt) * up, np.sin(tilt) * level - np.cos(tilt) * up
+        along = np.cross(up, level)
         sources = radius * outward - shift * along
         centres = sources - distance * outward + further * along + lower * down
         cos, sin = np.cos(roll), np.sin(roll)

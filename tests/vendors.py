@@ -66,7 +66,7 @@ def nikon(folder, scan, step):
             DetectorPixelSizeY={PIXEL}
             Projections={views}
             InitialAngle=0
-            AngularStep={step}
+            AngularStep={-step}
             WhiteLevel={WHITE}
             InputName=a tooth
             [Xrays]

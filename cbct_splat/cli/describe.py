@@ -10,6 +10,7 @@ import click
 import cbct_splat as cs
 from cbct_splat.cli import options as shared
 from cbct_splat.errors import NoImagesError
+from cbct_splat.messages import collected
 
 
 def _echo(entries: dict[str, Any]) -> None:
@@ -20,12 +21,14 @@ def _echo(entries: dict[str, Any]) -> None:
 def _describe_scan(path: Path, options: shared.Options) -> None:
     from cbct_splat.cli.arguments import overrides, scan_from
     from cbct_splat.io.reading import is_scan_file, notes_of, overridden_recipe
+    from cbct_splat.io.recipe import HANDEDNESS
     from cbct_splat.orbit import Orbit
     from cbct_splat.prepare import prepare
 
     if not is_scan_file(path):
         recipe = overridden_recipe(path, overrides(options))
         click.echo("From the scanner's file")
+        recipe.assumed = recipe.assumed if "vectors" in recipe.values else HANDEDNESS | recipe.assumed
         _echo(notes_of(recipe))
         try:
             recipe.images()
@@ -85,7 +88,8 @@ def _describe_machine(check: bool) -> None:
 def info(scan: Path | None, check: bool, **options: Any) -> None:
     """Say what is understood and assumed of SCAN, or what this machine can run."""
     if scan:
-        _describe_scan(scan, options)
+        with collected():  # the scanner's file is read twice, and each warning is told once
+            _describe_scan(scan, options)
     if check or not scan:
         _describe_machine(check)
 

@@ -11,6 +11,7 @@ from cbct_splat.errors import InputError
 from cbct_splat.io.tables import read_text
 
 MOST_VIEWS = 1_000_000
+BY_VECTORS = "list its vectors in a scan.toml"
 
 
 def _plain(name: str) -> str:
@@ -20,6 +21,7 @@ def _plain(name: str) -> str:
 class Ini:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.refusals: list[tuple[str, str | None]] = []
         _, bracket, rest = read_text(path, "latin-1").partition("[")
         parser = configparser.ConfigParser(strict=False, interpolation=None, delimiters="=", allow_no_value=True)
         try:
@@ -46,8 +48,12 @@ class Ini:
             raise InputError(f"{self.path}: {key} must be a number, not {text!r}")
         return value
 
-    def positive(self, section: str, key: str) -> float:
-        if (value := self.number(section, key)) <= 0:
+    def is_on(self, section: str, key: str, default: bool = False) -> bool:
+        """A switch, as any of the vendors writes it."""
+        return self.text(section, key, str(default)).lower() not in ("0", "off", "no", "false")
+
+    def positive(self, section: str, key: str, default: float | None = None) -> float:
+        if (value := self.number(section, key, default)) <= 0:
             raise InputError(f"{self.path}: {key} must be above zero, not {value:g}")
         return value
 
@@ -59,3 +65,11 @@ class Ini:
     def given(self, **places: tuple[str, str]) -> dict[str, float]:
         """Those of the named (section, key) that the file has, and that are not zero."""
         return {name: value for name, place in places.items() if (value := self.number(*place, 0))}
+
+    def stated(self, section: str, key: str) -> str:
+        """An entry and its place, for a message."""
+        return f"{self.path} has [{section}] {key}={self.text(section, key, '')}"
+
+    def refuse(self, section: str, key: str, reason: str, unless: str | None = None) -> None:
+        """Note that this entry cannot be applied. The scan is refused, `unless` the user gives the value so named."""
+        self.refusals.append((f"{self.stated(section, key)}: {reason}", unless))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from cbct_splat.errors import InputError, within
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
+from cbct_splat.messages import warn
 from cbct_splat.physics.materials import material
 from cbct_splat.physics.spectrum import Spectrum
 
@@ -23,8 +25,18 @@ CIRCLE = (
     "axis_offset_mm",
     "detector_offset_mm",
     "detector_roll_deg",
+    "tilt_deg",
 )
 TUBE = ("kvp", "anode", "filters_mm")
+HANDEDNESS = {
+    "handedness": "the images are as seen from the source, with row 0 at the top. If the scanner stores them as seen "
+    "from the detector, the volume is a mirror image"
+}
+VISIBLE_DRIFT_PX = 1  # a drift that a vendor has measured, and that is not applied, blurs from here on
+THICKEST_FILTER_MM = 50  # a larger number is a grade, as in "Al 6061"
+LONGEST_LAYER = 200  # characters, which bounds the search for its thickness
+_UNITS_MM = {"mm": 1, "cm": 10, "um": 1e-3, "\u03bcm": 1e-3}
+_THICKNESS = r"(?P<number>\d+(?:[.,]\d*)?|\.\d+) ?(?P<unit>[mcu\xb5]m)?"
 
 
 @dataclass
@@ -41,8 +53,16 @@ class Recipe:
     darks: Sequence[Path] = ()
     grid: Grid | None = None
     assumed: dict[str, str] = field(default_factory=dict)  # by the name of the value that would settle it
+    refusals: Sequence[tuple[str, str | None]] = ()  # why it cannot be read, and the value that would settle that
+    doubts: Sequence[str] = ()
 
     def override(self, given: Mapping[str, Any]) -> None:
+        """Lay the user's values over the file's. Then a refusal that they do not settle stands, and doubts are told."""
+        for reason, name in self.refusals:
+            if name not in given:
+                raise InputError(reason)
+        for doubt in self.doubts:
+            warn(doubt)
         if "kvp" in given:
             self.values.pop("spectrum", None)
             self.assumed.pop("spectrum", None)
@@ -86,22 +106,27 @@ def spectrum_from(values: Mapping[str, Any]) -> Spectrum | None:
     return values.get("spectrum")
 
 
+def _layer(text: str) -> tuple[str, float]:
+    """A material and its thickness in mm, from text that has them in either order."""
+    for pattern in (rf"(?P<name>.+?)[ :_=(-]*(?<![\d.,]){_THICKNESS}\)?", rf"{_THICKNESS}[ _-]*(?:of )?(?P<name>.+)"):
+        if match := re.fullmatch(pattern, text, re.IGNORECASE):
+            thickness = float(match["number"].replace(",", ".")) * _UNITS_MM[(match["unit"] or "mm").casefold()]
+            with suppress(InputError):
+                if thickness <= THICKEST_FILTER_MM:
+                    return material(match["name"]).name, thickness
+    raise InputError(f"{text!r} gives no material and thickness")
+
+
 def stated_filters(text: str) -> tuple[dict[str, Any], dict[str, str]]:
     """A scanner's free text, such as "Al 1mm" or "0.5 mm Al + 0.1 Cu", as a recipe's values and assumptions."""
-    if re.fullmatch(r"(no filter|none|no|open|0)?", text.strip(), re.IGNORECASE):
-        return {"filters_mm": {}}, {}
+    bare = " ".join(re.sub(r"(?i)filters?", " ", text).split())
     layers: dict[str, float] = {}
-    for part in re.split(r"\+|&|;|, ", text):
-        found = re.findall(r"(\d+[.,]?\d*|\.\d+) *(mm|um|\xb5m)?", part, re.IGNORECASE)
-        names = list(re.findall(r"[a-z]+", re.sub(r"(?i)(?<![a-z])(mm|um|\xb5m)|filter", " ", part), re.IGNORECASE))
-        try:
-            ((thickness, unit),), (name,) = found, names
-            name = material(name.capitalize()).name
-        except ValueError:
-            return {}, {
-                "filters_mm": f"no filter, because {text!r} gives no material and thickness: state it with --filter"
-            }
-        layers[name] = layers.get(name, 0) + float(thickness.replace(",", ".")) / (
-            1 if unit.lower() in ("", "mm") else 1000
-        )
+    try:
+        for part in () if bare.lower() in ("", "no", "none", "open", "0") else re.split(r"[+&;]|, | and | / ", bare):
+            name, thickness = _layer(part.strip()[:LONGEST_LAYER])
+            layers[name] = layers.get(name, 0) + thickness
+    except InputError:
+        return {}, {
+            "filters_mm": f"no filter, because {text!r} gives no material and thickness: state it with --filter"
+        }
     return {"filters_mm": layers}, {}
