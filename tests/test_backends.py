@@ -113,7 +113,8 @@ def test_opaque_rays_do_not_overflow(any_backend):
 )
 @pytest.mark.parametrize("device", ["cuda_on_host", "card"])
 def test_a_whole_reconstruction_on_cuda_matches_the_cpu(request, simulated, device, options):
-    scan = simulated("teeth", 14).scan
+    # Blind, the jaw fits two beams equally well, and rounding chooses between them.
+    scan = simulated(block("pmma", "Al") if "blind" in options else "teeth", 14).scan
     wanted = cs.reconstruct(scan, backend="cpu", **options).volume
     found = cs.reconstruct(scan, backend=request.getfixturevalue(device), **options).volume
     assert relative_error(found, wanted) < (0.05 if "settings" in options else 1e-3)
