@@ -24,6 +24,15 @@ def to_host(array: Array) -> np.ndarray:
     return np.asarray(array) if xp is np else xp.asnumpy(array)
 
 
+def padded(array: Array, *borders: tuple[int, int]) -> Array:
+    """A contiguous float32 copy, with so many zeros (before, after) along each of its last axes."""
+    around = [(0, 0)] * (array.ndim - len(borders)) + list(borders)
+    axes = [(before, before + length, after) for (before, after), length in zip(around, array.shape, strict=True)]
+    out = namespace(array).zeros([stop + after for _, stop, after in axes], np.float32)
+    out[tuple(slice(start, stop) for start, stop, _ in axes)] = array
+    return out
+
+
 def bounding_box(mask: Array) -> tuple[slice, ...]:
     """The runs of a volume's axes that hold all of `mask`, or none if it is empty."""
     reached = [np.flatnonzero(to_host(mask.any(axis=axes))) for axes in ((1, 2), (0, 2), (0, 1))]

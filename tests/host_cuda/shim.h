@@ -21,6 +21,11 @@ using std::min;
 static struct { unsigned x, y; } blockIdx, threadIdx;
 static float rsqrtf(float x) { return 1 / sqrtf(x); }
 static float __fdividef(float a, float b) { return a / b; }
+static float __fadd_rd(float a, float b) {
+    const float nearest = a + b;
+    return nearest > (long double)a + b ? nextafterf(nearest, -INFINITY) : nearest;
+}
+static unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 static void atomicAdd(float* address, float value) { *address += value; }
 
 namespace shim {

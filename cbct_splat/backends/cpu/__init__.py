@@ -10,7 +10,7 @@ import numpy as np
 import scipy.fft
 import scipy.ndimage
 
-from cbct_splat.arrays import to_host
+from cbct_splat.arrays import padded, to_host
 from cbct_splat.backends.cpu import adam, denoise, misfit, projection, spectral, voxelisation, voxels
 from cbct_splat.backends.cpu.lanes import WIDTH
 from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, cut_and_peak
@@ -22,19 +22,12 @@ THIN = 6  # fewer slices or rows than this would leave most lanes idle
 
 
 def _spare_columns(array: np.ndarray) -> np.ndarray:
-    padded = np.zeros((*array.shape[:-1], array.shape[-1] + WIDTH), np.float32)
-    padded[..., :-WIDTH] = array
-    return padded
+    return padded(array, (0, WIDTH))
 
 
 def _bordered(array: np.ndarray, axes: int) -> np.ndarray:
     """The border that `voxels` reads, along each of the last `axes` axes."""
-    border = [0] * (array.ndim - axes) + [3] * (axes - 1) + [3 + WIDTH]
-    padded = np.zeros(np.add(array.shape, border), np.float32)
-    padded[
-        tuple(slice(bool(extra), bool(extra) + length) for extra, length in zip(border, array.shape, strict=True))
-    ] = array
-    return padded
+    return padded(array, *[(1, 2)] * (axes - 1), (1, 2 + WIDTH))
 
 
 class CpuBackend:
@@ -72,16 +65,16 @@ class CpuBackend:
         self, table: np.ndarray, cameras: np.ndarray, cotangent: np.ndarray, blur: float = PIXEL_BLUR
     ) -> np.ndarray:
         out = np.empty(table.shape, np.float32)
-        form, padded = self._form(2, blur), _spare_columns(cotangent)
-        projection.project_adjoint(self.asarray(table), self.asarray(cameras), form, padded, self.threads, out)
+        form, wide = self._form(2, blur), _spare_columns(cotangent)
+        projection.project_adjoint(self.asarray(table), self.asarray(cameras), form, wide, self.threads, out)
         return out
 
     def voxelise(self, table: np.ndarray, grid: Grid, blur: float) -> np.ndarray:
         depth, rows, columns = grid.shape
-        padded = np.zeros((len(table) - 9, depth, rows, columns + WIDTH), np.float32)
+        wide = np.zeros((len(table) - 9, depth, rows, columns + WIDTH), np.float32)
         frame = np.r_[grid.origin_mm, grid.voxel_mm]
-        voxelisation.voxelise(self.asarray(table), frame, self._form(3, blur), min(self.threads, depth), padded)
-        return padded[..., :columns] * np.float32(grid.voxel_mm**-3)
+        voxelisation.voxelise(self.asarray(table), frame, self._form(3, blur), min(self.threads, depth), wide)
+        return wide[..., :columns] * np.float32(grid.voxel_mm**-3)
 
     def voxelise_adjoint(self, table: np.ndarray, grid: Grid, cotangent: np.ndarray, blur: float) -> np.ndarray:
         out, frame = np.zeros(table.shape, np.float32), np.r_[grid.origin_mm, grid.voxel_mm]
@@ -112,13 +105,13 @@ class CpuBackend:
         return scipy.fft.irfft(spectrum, workers=self.threads, overwrite_x=True)
 
     def backproject(self, images: np.ndarray, cameras: np.ndarray, volume: np.ndarray) -> None:
-        padded = _bordered(images.transpose(0, 2, 1), 2)
+        wide = _bordered(images.transpose(0, 2, 1), 2)
         if volume.shape[2] < min(THIN, len(volume)):  # as in a fan beam: run the lanes along x instead
             turned = np.zeros(volume.T.shape, np.float32)
-            voxels.backproject(padded, self.asarray(cameras[:, [2, 1, 0, 5, 4, 3, 8, 7, 6, 11, 10, 9, 12]]), turned)
+            voxels.backproject(wide, self.asarray(cameras[:, [2, 1, 0, 5, 4, 3, 8, 7, 6, 11, 10, 9, 12]]), turned)
             volume += turned.T
         else:
-            voxels.backproject(padded, self.asarray(cameras), volume)
+            voxels.backproject(wide, self.asarray(cameras), volume)
 
     def hold_volume(self, volume: np.ndarray) -> np.ndarray:
         return _bordered(volume.T, 3)

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from cbct_splat import ssim
-from cbct_splat.arrays import Array
+from cbct_splat.arrays import Array, padded
 from cbct_splat.backends.cuda.sources import OPTIONS, source
 from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, cut_and_peak
 from cbct_splat.errors import BackendError
 from cbct_splat.grid import Grid
 
 BLOCK, WARP = 128, 32  # as in common.cuh
+BORDER, RUN = 2, 8  # as in voxels.cu
 PLAN_COPIES = 6  # how many batches' worth of memory the FFT's plans may hold
 
 
@@ -29,6 +30,11 @@ def _module(cupy: Any, file: str, channels: int) -> Any:
 @cache
 def _kernel(cupy: Any, device: int, file: str, name: str, channels: int) -> Any:
     return _module(cupy, file, channels).get_function(name)
+
+
+def _places(a: int, b: int, c: int) -> int:
+    """How many threads `this_place` of voxels.cu needs to fill a box."""
+    return a * b * (c if c < WARP else -(-c // WARP) * WARP)
 
 
 class CudaBackend:
@@ -188,22 +194,17 @@ class CudaBackend:
         return self.xp.fft.irfft(spectrum)
 
     def backproject(self, images: Array, cameras: Array, volume: Array) -> None:
-        arrays = self.asarray(images.transpose(0, 2, 1)), self.asarray(cameras), volume
-        self._launch("voxels.backproject", volume.size, 1, 1, arrays, (*images.shape, *volume.shape))
+        arrays = padded(images.transpose(0, 2, 1), *[(BORDER, BORDER)] * 2), self.asarray(cameras), volume
+        nx, ny, nz = volume.shape
+        self._launch("voxels.backproject", _places(-(-ny // RUN), nx, nz), 1, 1, arrays, (*images.shape, nx, ny, nz))
 
     def hold_volume(self, volume: Array) -> Array:
-        return self.asarray(volume.T)
+        return padded(volume.T, *[(BORDER, BORDER)] * 3)
 
     def project_volume(self, held: Array, rays: Array, shape: tuple[int, ...]) -> Array:
         out = self._empty(len(rays), *shape)
-        self._launch(
-            "voxels.project_volume",
-            math.prod(shape),
-            len(rays),
-            1,
-            (held, self.asarray(rays), out),
-            (*shape, *held.shape),
-        )
+        arrays, sizes = (held, self.asarray(rays), out), (*out.shape, *(side - 2 * BORDER for side in held.shape))
+        self._launch("voxels.project_volume", _places(len(rays), *shape[::-1]), 1, 1, arrays, sizes)
         return out
 
     def denoise(self, noisy: Array, flux: Array, strength: float, edge: float, steps: int) -> Array:
