@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 LOGGER = logging.getLogger("cbct_splat")
@@ -13,19 +13,28 @@ _lists: ContextVar[tuple[list[str], ...]] = ContextVar("warnings", default=())
 _muted: ContextVar[bool] = ContextVar("muted", default=False)
 
 
+def _beside_the_bar() -> AbstractContextManager[None]:
+    """What is printed within it gets a line of its own, and the progress bar is drawn again below."""
+    from tqdm import tqdm
+
+    return tqdm.external_write_mode(file=sys.stderr)
+
+
 def notice(text: str) -> None:
     """Logged at INFO. A program that has not set up logging gets it on standard error, as it does warnings."""
-    if LOGGER.hasHandlers():
-        LOGGER.info("%s", text)
-    else:
-        print(text, file=sys.stderr)
+    with _beside_the_bar():
+        if LOGGER.hasHandlers():
+            LOGGER.info("%s", text)
+        else:
+            print(text, file=sys.stderr)
 
 
 def warn(text: str) -> None:
     """`text` names the cause and the cure. Call it on the job's own thread, so that it reaches the result."""
     line, lists = "Warning: " + " ".join(text.split()), _lists.get()
     if not _muted.get() and not any(line in lines for lines in lists):
-        LOGGER.warning("%s", line)
+        with _beside_the_bar():
+            LOGGER.warning("%s", line)
     for lines in lists:
         lines += [line] * (line not in lines)
 

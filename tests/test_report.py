@@ -9,6 +9,7 @@ import cbct_splat as cs
 from cbct_splat.io.report import write_report
 
 NAME = '</script><img src=x onerror="document.title=1"> & <b>b</b>'
+WARNING = f"Warning: REPORT_DATA {NAME}"
 GREYS = """selector => {
     const canvas = document.querySelectorAll(selector)[1];
     const image = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
@@ -20,8 +21,8 @@ GREYS = """selector => {
 def page(tmp_path_factory, lung, lung_result):
     if not (browser := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)):
         pytest.skip("needs Chromium or Chrome on the PATH")
-    path, notes = tmp_path_factory.mktemp("report") / "report.html", {"path": NAME, NAME: NAME}
-    result = replace(lung_result, info=lung_result.info | {"scan": notes})
+    path, notes = tmp_path_factory.mktemp("report") / "report.html", {"name": NAME, NAME: NAME}
+    result = replace(lung_result, info=lung_result.info | {"scan": notes, "warnings": [WARNING]})
     write_report(result, result, replace(lung.scan, notes=notes), cs.fdk(lung.scan), path)
     with sync_playwright() as playwright:
         page, page.trouble = playwright.chromium.launch(executable_path=browser).new_page(), []
@@ -42,6 +43,11 @@ def test_it_has_every_part_and_fetches_nothing(page):
         "Misfit of view 0",
     ]
     assert {"settings", "estimates", "preparation"} <= set(page.locator("#tables h2").all_text_contents())
+
+
+def test_warnings_stand_above_the_pictures(page):
+    assert page.locator("#warnings p").all_text_contents() == [WARNING]
+    assert page.locator("#warnings").bounding_box()["y"] < page.locator("#window").bounding_box()["y"]
 
 
 def test_names_stay_text(page):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import base64
+import html
 import json
 import math
+import re
 import zlib
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ import numpy as np
 
 from cbct_splat.arrays import to_host
 from cbct_splat.io.picture import display_window
+from cbct_splat.io.scan_name import without_folders
 from cbct_splat.memory import spare_bytes
 from cbct_splat.physics.materials import material
 from cbct_splat.result import Result
@@ -42,15 +45,15 @@ def thinned(result: Result, memory_gb: float | None = None) -> Result:
 
 def write_report(result: Result, shown: Result, scan: Scan, fdk: np.ndarray | None, path: Path) -> None:
     """`result` was made from `scan`. `shown` is the `thinned` result, and `fdk` a volume on the same grid."""
-    info = result.info
+    info = without_folders(result.info)
     through, white = display_window(shown.volume, result.energy_kev)
     if fdk is not None and result.energy_kev is None:  # blind values have a scale of their own
         fdk = fdk * (white / display_window(fdk, None)[1])
     volumes = {"FDK": fdk, str(info.get("method", "result")): shown.volume}
     summary = {"shape (z, y, x)": result.grid.shape, "voxel_mm": result.grid.voxel_mm, "energy_kev": result.energy_kev}
-    summary |= {name: value for name, value in info.items() if not isinstance(value, dict)}
+    summary |= {name: value for name, value in info.items() if not isinstance(value, dict) and name != "warnings"}
     page: dict[str, Any] = {
-        "title": scan.notes.get("path", "Reconstruction"),
+        "title": info.get("scan", {}).get("name", "Reconstruction"),
         "step": round(shown.grid.voxel_mm / result.grid.voxel_mm),
         "through": through,
         "white": white,
@@ -78,7 +81,7 @@ def write_report(result: Result, shown: Result, scan: Scan, fdk: np.ndarray | No
             ("Misfit: median size in -log T", "view", views.tolist(), np.median(np.abs(misfit), axis=(1, 2)).tolist()),
         ]
     text = json.dumps(page).replace("<", "\\u003c")  # no name can then end the script element
-    path.write_text(
-        Path(__file__).with_name("report.html").read_text(encoding="utf-8").replace("REPORT_DATA", text),
-        encoding="utf-8",
-    )
+    warnings = "".join(f"<p>{html.escape(line)}</p>" for line in info.get("warnings", ()))  # seen without scripts too
+    parts, template = {"WARNINGS": warnings, "DATA": text}, Path(__file__).with_name("report.html").read_text("utf-8")
+    filled = re.sub(r"REPORT_(WARNINGS|DATA)", lambda match: parts[match[1]], template)
+    path.write_text(filled, encoding="utf-8", errors="replace")

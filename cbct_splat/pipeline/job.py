@@ -32,6 +32,7 @@ from cbct_splat.disk.views import StoredViews
 from cbct_splat.fit.sharpen import Sharpening
 from cbct_splat.grid import Grid
 from cbct_splat.io.result_folder import load
+from cbct_splat.io.scan_name import without_folders
 from cbct_splat.memory import HELD_SHARE
 from cbct_splat.messages import collected
 from cbct_splat.physics.materials import Material
@@ -90,8 +91,7 @@ class Job:
             weakref.finalize(result.volume, shutil.rmtree, own, ignore_errors=True)
         seconds = time.perf_counter() - start
         result.info.update(method=self.method, backend=self.backend.name, seconds=seconds, version=__version__)
-        result.info["warnings"] = warnings
-        return result
+        return replace(result, info=without_folders(result.info | {"warnings": warnings}))
 
     def _key(self) -> str:
         """The same for two jobs only if they have the same result."""

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import math
+import re
+import secrets
 from datetime import datetime
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 
 from cbct_splat import __version__
-from cbct_splat.io.viewers.values import label, slices
+from cbct_splat.io.viewers.values import display_range, label, scan_name, slices
 from cbct_splat.result import Result
+
+MOST_TEXT_BYTES = 64
 
 
 def write_dicom(result: Result, folder: Path) -> None:
@@ -21,6 +26,8 @@ def write_dicom(result: Result, folder: Path) -> None:
     grid, now, ends = result.grid, datetime.now(), np.array([(each.min(), each.max()) for each in slices(result)])
     intercept = min(math.floor(ends.min()), -1024)
     slope = max(math.ceil((float(ends.max()) - intercept) / 65535), 1)
+    black, white = display_range(result)
+    name = re.sub(r"[\\^=]", "_", scan_name(result, MOST_TEXT_BYTES - 1)) or "Sample"  # those part a value in DICOM
     image = Dataset()
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
@@ -29,13 +36,15 @@ def write_dicom(result: Result, folder: Path) -> None:
     for keyword, value in {
         **dict.fromkeys(unknown.split()),
         **{name: uid.generate_uid() for name in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")},
+        "SpecificCharacterSet": "ISO_IR 192",  # UTF-8
         "SOPClassUID": uid.CTImageStorage,
         "Modality": "CT",
         "ImageType": ["DERIVED", "SECONDARY", "AXIAL"],
-        "PatientName": "Sample^",
-        "PatientID": f"{now:%Y%m%d%H%M%S}",
+        "PatientName": f"{name}^",
+        "PatientID": f"{now:%Y%m%d%H%M%S}-{secrets.token_hex(3)}",
         "StudyDate": f"{now:%Y%m%d}",
         "StudyTime": f"{now:%H%M%S}",
+        "StudyDescription": name,
         "StudyID": "1",
         "SeriesNumber": 1,
         "AcquisitionNumber": 1,
@@ -48,15 +57,17 @@ def write_dicom(result: Result, folder: Path) -> None:
         "RescaleIntercept": intercept,
         "RescaleSlope": slope,
         "RescaleType": "HU",
-        "WindowCenter": 300,
-        "WindowWidth": 2600,
+        "WindowCenter": round((black + white) / 2),
+        "WindowWidth": math.ceil(white - black),
     }.items():
         setattr(image, keyword, value)
     folder.mkdir()
+    digits = max(len(str(grid.shape[0])), 5)
     for index, plane in enumerate(slices(result)):
         position = grid.origin_mm + np.array([0, 0, index * grid.voxel_mm])
         image.InstanceNumber, image.ImagePositionPatient = index + 1, [decimal(each) for each in position.tolist()]
         image.set_pixel_data(
             np.rint((plane - intercept) / slope).astype(np.uint16), "MONOCHROME2", 16
         )  # gives it a new UID
-        image.save_as(folder / f"{index + 1:05}.dcm", enforce_file_format=True)
+        image.save_as(encoded := BytesIO(), enforce_file_format=True)  # pydicom would hide a full disk
+        (folder / f"{index + 1:0{digits}}.dcm").write_bytes(encoded.getvalue())
