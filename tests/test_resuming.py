@@ -86,7 +86,7 @@ def test_a_full_disk_or_card_is_named_and_keeps_the_checkpoint(
 def test_the_same_command_goes_on_after_a_kill(tmp_path, lung):
     cs.write_scan(tmp_path / "scan.npz", lung)
     program = "import cbct_splat.disk.checkpoint as c; c.SOONEST = 0; from cbct_splat.cli import main; main()"
-    command = [sys.executable, "-c", program, "reconstruct", tmp_path / "scan.npz", "-o", tmp_path / "out", "-q"]
+    command = [sys.executable, "-c", program, "reconstruct", tmp_path / "scan.npz", "-o", tmp_path / "out"]
     with subprocess.Popen(command) as first:
         while first.poll() is None and not any(tmp_path.glob("out/.cbct-splat/*/fit.npz")):
             time.sleep(0.005)

@@ -1,5 +1,8 @@
 import json
+import os
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,6 +74,7 @@ def test_a_failed_save_keeps_the_earlier_result(tmp_path, result):
         ("result.json", lambda data: data[:50], "cannot load"),
         ("volume.npy", lambda data: data[:-50], "cannot load"),
         ("model.npz", lambda data: data[:-50], "model.npz"),
+        ("volume.npy", lambda data: data[:-4] + np.float32(0.5).tobytes(), "volume.npy has been damaged"),
     ],
 )
 def test_damaged_or_newer_results_are_refused(tmp_path, result, name, damage, cause):
@@ -78,6 +82,30 @@ def test_damaged_or_newer_results_are_refused(tmp_path, result, name, damage, ca
     (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
     with pytest.raises(cs.InputError, match=cause):
         cs.load(tmp_path)
+
+
+def test_a_large_volume_is_read_through_only_once_it_has_been_touched(tmp_path, result, monkeypatch):
+    result.save(tmp_path)
+    monkeypatch.setattr("cbct_splat.io.manifest.QUICK_BYTES", 0)
+    with monkeypatch.context() as untouched:
+        untouched.setattr("cbct_splat.io.manifest.file_crc32", pytest.fail)
+        cs.load(tmp_path)
+    os.utime(tmp_path / "volume.npy", (1, 1))
+    cs.load(tmp_path)
+    np.save(tmp_path / "volume.npy", 2 * result.volume)
+    with pytest.raises(cs.InputError, match="damaged or changed"):
+        cs.load(tmp_path)
+
+
+def test_nan_is_neither_written_nor_loaded_from_a_result_without_checksums(tmp_path):
+    stored = shutil.copytree(Path(__file__).with_name("result_v1"), tmp_path / "result")
+    result = cs.load(stored)
+    result.volume[-1, 0, 0] = np.nan
+    with pytest.raises(cs.InputError, match="NaN"):
+        result.save(tmp_path / "copy")
+    np.save(stored / "volume.npy", result.volume)
+    with pytest.raises(cs.InputError, match="NaN"):
+        cs.load(stored)
 
 
 def written(kind, result, folder):

@@ -2,34 +2,43 @@
 
 from __future__ import annotations
 
-import json
-import logging
 import os
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 import cbct_splat as cs
 from cbct_splat.cli import options as shared
-from cbct_splat.errors import explained
-from cbct_splat.memory import free_bytes
+from cbct_splat.cli.cluster import connected
+from cbct_splat.errors import MENDABLE, explained
+from cbct_splat.messages import LOGGER, collected, printed, silence_notices
 
 _ONE_AT_A_TIME = threading.Lock()  # in each worker, whatever its number of threads: a scan takes all its cores
 
 
-def _task(scan: Path, output: Path, options: shared.Options) -> tuple[bool, str]:
+class _Outcome(NamedTuple):
+    good: bool
+    text: str
+    warnings: Sequence[str] = ()
+
+
+def _task(scan: Path, output: Path, options: shared.Options) -> _Outcome:
+    """In a worker, whose standard error may be on another machine: the warnings travel back to the user."""
     from cbct_splat.cli.delivery import reconstruct_into
 
-    try:
-        with _ONE_AT_A_TIME:
-            return True, "; ".join(reconstruct_into(scan, output, options))
-    except Exception as error:
-        return False, explained(error)
+    with _ONE_AT_A_TIME, printed(), collected(muted=True) as warnings:
+        if options["quiet"]:
+            silence_notices()
+        try:
+            if outcome := _earlier(scan, output, options):  # from a worker that was lost just as it finished
+                return outcome
+            return _Outcome(True, "; ".join(reconstruct_into(scan, output, options | {"quiet": True})), warnings)
+        except Exception as error:
+            return _Outcome(False, explained(error), warnings)
 
 
 def _names(scans: Sequence[Path]) -> list[Path]:
@@ -45,51 +54,48 @@ def _names(scans: Sequence[Path]) -> list[Path]:
         depths = [depth + (uses[name] > 1) for depth, name in zip(depths, names, strict=True)]
 
 
-def _is_done(scan: Path, output: Path) -> bool:
-    """Whether `output` holds this scan's result. Another scan's is left for `reconstruct` to refuse."""
+def _earlier(scan: Path, output: Path, options: shared.Options) -> _Outcome | None:
+    """What to say of the result that is in `output` already, if there is one."""
+    from cbct_splat.cli.delivery import extra_files
+    from cbct_splat.cli.origin import check_done, origin_of
+    from cbct_splat.io.manifest import read_manifest
+
+    if options["overwrite"] or not (manifest := read_manifest(output)):
+        return None
     try:
-        source = json.loads((output / "result.json").read_text(encoding="utf-8"))["info"]["scan"]["path"]
-        return Path(source).resolve() == scan.resolve()
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
-
-
-def _cards(device: Any) -> list[str]:
-    if device.name != "cuda":
-        return []
-    count = device.xp.cuda.runtime.getDeviceCount()
-    return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
-
-
-@contextmanager
-def _connected(scheduler: str | None, workers: int | None, options: shared.Options) -> Iterator[Any]:
-    """A client. Workers of a local cluster listen on loopback, and share the cards, the cores and the memory."""
-    import numba
-
+        origin = origin_of(scan, options)[0]
+    except MENDABLE as error:
+        return _Outcome(False, explained(error))
     try:
-        import dask
-        from distributed import Client, Nanny, Scheduler, SpecCluster
-    except ImportError as error:
-        raise cs.BackendError("batch needs Dask: install cbct-splat with the extra [batch]") from error
+        check_done(output, manifest, origin, extra_files(options))
+        return _Outcome(True, "skipped, as it is done", list(manifest["info"].get("warnings", ())))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        return _Outcome(False, f"{output} holds a result, but {error}: run this scan with --overwrite to replace it")
 
-    with ExitStack() as stack:
-        if not scheduler:
-            # Dask has the allocator give memory back at once, which makes a scan take a third longer.
-            stack.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}))
-            device = cs.get_backend(options["backend"])
-            cards, options["backend"] = _cards(device), device.name
-            count = workers or len(cards) or 1
-            if count > 1:
-                options["memory_gb"] = options["memory_gb"] or free_bytes() / 1e9 / count
-            quiet, specs = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}, {}
-            for k in range(count):
-                env = {"NUMBA_NUM_THREADS": str(max(numba.config.NUMBA_NUM_THREADS // count, 1))}
-                env |= {"CUDA_VISIBLE_DEVICES": cards[k % len(cards)]} if cards else {}
-                own = {"nthreads": 1, "memory_limit": 0, "env": env, "silence_logs": logging.CRITICAL}
-                specs[k] = {"cls": Nanny, "options": quiet | own}
-            head = {"cls": Scheduler, "options": quiet | {"dashboard": False}}
-            scheduler = stack.enter_context(SpecCluster(specs, head, silence_logs=logging.CRITICAL)).scheduler_address
-        yield stack.enter_context(Client(scheduler))
+
+def _on_cluster(
+    client: Any, waiting: list[tuple[Path, Path]], output: Path, options: shared.Options
+) -> Iterator[tuple[Path, _Outcome]]:
+    from distributed import wait
+
+    running: dict[Any, Path] = {}
+    while waiting or running:
+        # One scan a worker at a time: Dask blames a worker's death on every task that it had been given.
+        while waiting and len(running) < max(len(client.nthreads()), 1):
+            scan, name = waiting.pop(0)
+            running[client.submit(_task, scan, output.absolute() / name, options, pure=False)] = name
+        for future in wait(list(running), return_when="FIRST_COMPLETED").done:
+            if future.status == "error":
+                yield running.pop(future), _Outcome(False, f"its worker died or cannot run it: {future.exception()}")
+            else:
+                yield running.pop(future), future.result()
+
+
+def _tell(name: Path, outcome: _Outcome) -> bool:
+    for line in outcome.warnings:
+        LOGGER.warning("%s [%s]", line, name)
+    click.echo(f"{name}: {'' if outcome.good else 'FAILED: '}{outcome.text}")
+    return outcome.good
 
 
 @click.command()
@@ -105,28 +111,16 @@ def batch(scans: tuple[Path, ...], output: Path, scheduler: str | None, workers:
     if scheduler and workers:
         raise click.UsageError("--workers is for the local cluster, and --scheduler brings its own")
     options = {name: value.absolute() if isinstance(value, Path) else value for name, value in options.items()}
-    paths, waiting, failed = list(dict.fromkeys(Path(os.path.abspath(scan)) for scan in scans)), [], 0
+    paths = list(dict.fromkeys(Path(os.path.abspath(scan)) for scan in scans))
+    paths = [path for path in paths if path.resolve() != output.resolve()] or paths  # as from scans/* -o scans/results
+    waiting, good = [], 0
     for scan, name in zip(paths, _names(paths), strict=True):
-        if _is_done(scan, output / name) and not options["overwrite"]:
-            click.echo(f"{name}: skipped, as it is done")
+        if outcome := _earlier(scan, output / name, options):
+            good += _tell(name, outcome)
         else:
             waiting.append((scan, name))
-    if not waiting:
-        return
-    with _connected(scheduler, workers, options) as client:
-        from distributed import wait
-
-        running: dict[Any, Path] = {}
-        while waiting or running:
-            # One scan a worker at a time: Dask blames a worker's death on every task that it had been given.
-            while waiting and len(running) < max(len(client.nthreads()), 1):
-                scan, name = waiting.pop(0)
-                running[client.submit(_task, scan, output.absolute() / name, options | {"quiet": True}, pure=False)] = (
-                    name
-                )
-            for future in wait(list(running), return_when="FIRST_COMPLETED").done:
-                good, text = future.result() if future.status == "finished" else (False, "its worker kept dying")
-                click.echo(f"{running.pop(future)}: {'' if good else 'FAILED: '}{text}")
-                failed += not good
-    if failed:
-        raise click.ClickException(f"{failed} of {len(paths)} scans failed")
+    if waiting:
+        with connected(scheduler, workers, options) as client:
+            good += sum(_tell(*each) for each in _on_cluster(client, waiting, output, options))
+    if good < len(paths):
+        raise click.ClickException(f"{len(paths) - good} of {len(paths)} scans failed")

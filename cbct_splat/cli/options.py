@@ -43,7 +43,7 @@ def _quiet(context: click.Context, parameter: click.Parameter, quiet: bool) -> b
 
 
 backend = click.option("--backend", type=click.Choice(NAMES), default="auto", show_default=True)
-overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result. Other files stay.")
 output = _together(click.option("-o", "--output", type=PATH, required=True, help="The folder to write."), overwrite)
 beam = _together(
     click.option("--kvp", type=float, help="The tube's voltage in kV."),

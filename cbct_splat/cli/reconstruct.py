@@ -10,7 +10,21 @@ import click
 
 import cbct_splat as cs
 from cbct_splat.cli import options as shared
+from cbct_splat.messages import collected
 from cbct_splat.settings import METHODS
+
+TABLE, PICTURE = "compare.json", "compare.png"
+_COMPARED = [TABLE, PICTURE, *(f"{method}.npy" for method in METHODS)]
+
+
+def _earlier_comparison(folder: Path) -> list[str]:
+    """Its files, if the table in `folder` is one of ours."""
+    try:
+        table = json.loads((folder / TABLE).read_text(encoding="utf-8"))
+        ours = all("seconds" in table[method] for method in METHODS)
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return []
+    return [name for name in _COMPARED if ours and (folder / name).is_file()]
 
 
 @click.command()
@@ -37,24 +51,22 @@ def compare(scan: Path, output: Path, overwrite: bool, **options: Any) -> None:
     A simulated scan is scored against its truth. For any other, the table has each method's roughness: the RMS
     difference between neighbouring voxels in the bulk of the object, which streaks and noise raise.
     """
-    import numpy as np
-
     from cbct_splat.cli.arguments import as_found, keywords, scan_from
     from cbct_splat.io.picture import side_by_side
+    from cbct_splat.io.result_folder import write_volume
     from cbct_splat.io.scan_file import read_truth
-    from cbct_splat.io.staging import refuse_existing, staged
+    from cbct_splat.io.staging import check_free, staged
     from cbct_splat.metrics import roughness_hu
 
-    if not overwrite:
-        refuse_existing(output, ["compare.png", "compare.json", *(f"{method}.npy" for method in METHODS)])
+    check_free(output, _COMPARED, overwrite, _earlier_comparison)
     if options["blind"]:
         raise cs.InputError("the baselines need a spectrum, so compare cannot be --blind")
     data = scan_from(scan, options)
     arguments = keywords(data, options)
     ours = cs.reconstruct(data, **arguments)
-    results = {method: cs.reconstruct(data, method=method, **as_found(arguments, ours)) for method in METHODS[1:]} | {
-        "splat": ours
-    }
+    with collected(muted=True):
+        results = {method: cs.reconstruct(data, method=method, **as_found(arguments, ours)) for method in METHODS[1:]}
+    results["splat"] = ours
     truth = read_truth(scan, data) if ours.grid == data.grid else None
     table = {
         method: (cs.score(result.volume, truth) if truth else {"rough_hu": roughness_hu(result, ours)})
@@ -62,12 +74,12 @@ def compare(scan: Path, output: Path, overwrite: bool, **options: Any) -> None:
         for method, result in results.items()
     }
     shared.echo_table(table)
-    with staged(output, overwrite) as folder:
+    with staged(output, overwrite, _earlier_comparison, TABLE) as folder:
         volumes = {method: result.volume for method, result in results.items()}
         for method, volume in volumes.items():
-            np.save(folder / f"{method}.npy", volume)
+            write_volume(volume, folder / f"{method}.npy")
         side_by_side(
-            ({"truth": truth.truth} if truth else {}) | volumes, ours.volume, ours.energy_kev, folder / "compare.png"
+            ({"truth": truth.truth} if truth else {}) | volumes, ours.volume, ours.energy_kev, folder / PICTURE
         )
-        (folder / "compare.json").write_text(json.dumps(table, indent=1), encoding="utf-8")
-    click.echo(f"Picture: {output / 'compare.png'}")
+        (folder / TABLE).write_text(json.dumps(table, indent=1), encoding="utf-8")
+    click.echo(f"Picture: {output / PICTURE}")

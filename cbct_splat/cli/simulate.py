@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import click
 
 import cbct_splat as cs
 from cbct_splat.cli import options as shared
+from cbct_splat.messages import collected
 
 PHANTOM = click.Choice(["lung", "teeth", "broccoli"])
 PICTURE = "demo.png"
@@ -25,22 +27,33 @@ size_option = click.option(
 @shared.backend
 def demo(output: Path, overwrite: bool, phantom: str, size: int, backend: str) -> None:
     """Simulate a scan with metal, reconstruct it, and draw truth, FDK and ours."""
+    from cbct_splat.io.manifest import own_files
     from cbct_splat.io.picture import side_by_side
-    from cbct_splat.io.result_folder import check_destination, listed_files, saving
+    from cbct_splat.io.result_folder import check_destination, saving
 
-    overwrite = overwrite or PICTURE in listed_files(output)  # an earlier demo is nobody's work
+    overwrite = overwrite or PICTURE in own_files(output)  # an earlier demo is nobody's work
     check_destination(output, overwrite, [PICTURE])
     device = cs.get_backend(backend)
     click.echo(f"Simulating the {phantom} phantom", err=True)
     simulation = cs.simulate(phantom, size)
     result = cs.reconstruct(simulation.scan, backend=device, progress=True)
-    volumes = {"FDK": cs.fdk(simulation.scan, backend=device), "splat": result.volume}
+    with collected(muted=True):
+        volumes = {"FDK": cs.fdk(simulation.scan, backend=device), "splat": result.volume}
     scores = {name: cs.score(volume, simulation) for name, volume in volumes.items()}
     shared.echo_table(scores)
     with saving(result, output, overwrite) as folder:
         titled = {f"{name}: {scores[name]['psnr']:.1f} dB": volume for name, volume in volumes.items()}
         side_by_side({"truth": simulation.truth} | titled, simulation.truth, result.energy_kev, folder / PICTURE)
     click.echo(f"Picture: {output / PICTURE}")
+
+
+def _is_simulated(path: Path) -> bool:
+    """Whether it is a scan file with its truth. A measured scan cannot be made again."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {"projections.npy", "truth.npy"} <= set(archive.namelist())
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 @click.command()
@@ -58,11 +71,10 @@ def simulate(
     """Write a simulated scan of PHANTOM, with its truth. The default beam is 90 kV behind 0.5 mm Al."""
     from cbct_splat.io.reading import checked_overrides
     from cbct_splat.io.recipe import spectrum_from
-    from cbct_splat.io.staging import refuse_existing
+    from cbct_splat.io.staging import check_free
 
     output = output if output.suffix.lower() == ".npz" else output.with_name(output.name + ".npz")
-    if not overwrite:
-        refuse_existing(output.parent, [output.name])
+    check_free(output.parent, [output.name], overwrite, lambda _: [output.name] * _is_simulated(output))
     spectrum = spectrum_from({"kvp": 90, "filters_mm": {"Al": 0.5}} | checked_overrides(beam))
     cs.write_scan(
         output, cs.simulate(phantom, size, spectrum=spectrum, views=views, photons=photons, seed=seed), overwrite
