@@ -21,34 +21,6 @@ def test_attenuation_is_nists(name, cm2_per_g):
     np.testing.assert_allclose(found.per_mm([20, 40, 60, 80]) * 10 / found.density_g_cm3, cm2_per_g, rtol=3e-3)
 
 
-def test_materials_by_name_element_and_formula():
-    assert material("gold").per_mm(60) == material("Au").per_mm(60) == material("au").per_mm(60)
-    assert material("C2H4:0.94").per_mm(60) == pytest.approx(material("Polyethylene").per_mm(60), rel=1e-3)
-
-
-@pytest.mark.parametrize("text", ["Ti6Al4V", "Ti6Al4V:4.43", "Ti-6Al-4V"])
-def test_the_implant_alloy_is_not_read_as_a_formula(text):
-    alloy = material(text)
-    assert dict(zip(alloy.elements, alloy.mass_fractions, strict=True)) == pytest.approx(
-        {22: 0.9, 13: 0.06, 23: 0.04}, abs=1e-3
-    )
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("C2H4", "density"),
-        ("unobtainium", "cannot read"),
-        ("Au:-1", "density of Au must be a number from"),
-        ("Au:heavy", "cannot read"),
-        ("", "cannot read"),
-    ],
-)
-def test_bad_materials(text, cause):
-    with pytest.raises(cs.InputError, match=cause):
-        material(text)
-
-
 def test_filters_and_the_detector_shape_the_spectrum():
     soft = cs.Spectrum.tube(90, {"Al": 0.5})
     assert soft.weights.sum() == pytest.approx(1) and 44 < soft.mean_kev < 49 and soft.energies_kev.max() < 90

@@ -15,6 +15,7 @@ from cbct_splat.errors import InputError, within
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
 from cbct_splat.messages import warn
+from cbct_splat.physics.material_names import NAMES
 from cbct_splat.physics.materials import material
 from cbct_splat.physics.spectrum import Spectrum
 
@@ -112,7 +113,7 @@ def _layer(text: str) -> tuple[str, float]:
         if match := re.fullmatch(pattern, text, re.IGNORECASE):
             thickness = float(match["number"].replace(",", ".")) * _UNITS_MM[(match["unit"] or "mm").casefold()]
             with suppress(InputError):
-                if thickness <= THICKEST_FILTER_MM:
+                if thickness <= THICKEST_FILTER_MM and text.upper() not in NAMES:  # PA6 is not 6 mm of PA
                     return material(match["name"]).name, thickness
     raise InputError(f"{text!r} gives no material and thickness")
 

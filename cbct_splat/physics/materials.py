@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,39 +11,12 @@ from typing import Any
 import numpy as np
 
 from cbct_splat.errors import InputError, within
+from cbct_splat.physics.formulas import alloy_by_weight, check_is_formula, element_symbol, is_compound, mass_fractions
+from cbct_splat.physics.material_names import NAMES, Composition
 
 ENERGY_RANGE_KEV = (1.0, 800.0)  # what xraylib tabulates
 SOFTEST = "C2H4:0.94"  # no solid hardens the beam less than polyethylene
-
-# Everyday names: a NIST compound or a formula, and the density in g/cm^3 where NIST gives none.
-_KNOWN: dict[str, tuple[str, float | None]] = {
-    "water": ("Water, Liquid", None),
-    "bone": ("Bone, Cortical (ICRP)", None),
-    "tissue": ("Tissue, Soft (ICRP)", None),
-    "fat": ("Adipose Tissue (ICRP)", None),
-    "air": ("Air, Dry (near sea level)", None),
-    "pmma": ("C5H8O2", 1.19),
-    "acrylic": ("C5H8O2", 1.19),
-    "ptfe": ("C2F4", 2.2),
-    "alumina": ("Aluminum Oxide", None),
-    "quartz": ("SiO2", 2.65),
-    "calcite": ("CaCO3", 2.71),
-    "zirconia": ("ZrO2", 6.05),
-    "amalgam": ("Hg0.25Ag0.32Sn0.11Cu0.03", 11.6),
-    "cocr": ("Co1.10Cr0.55Mo0.06", 8.3),
-    **dict.fromkeys(("ti6al4v", "ti-6al-4v"), ("Ti1.880Al0.222V0.079", 4.43)),  # its name counts mass, not atoms
-    "steel": ("Fe", 7.85),
-    "brass": ("Cu0.64Zn0.36", 8.5),
-    "csi": ("Cesium Iodide", None),
-    "gos": ("Gadolinium Oxysulfide", None),
-    **{
-        name: (symbol, None)
-        for name, symbol in {
-            "aluminium": "Al", "aluminum": "Al", "titanium": "Ti", "iron": "Fe", "copper": "Cu", "silver": "Ag",
-            "tin": "Sn", "tantalum": "Ta", "tungsten": "W", "platinum": "Pt", "gold": "Au", "lead": "Pb",
-        }.items()
-    },
-}  # fmt: skip
+LONGEST_NAME = 500  # characters
 
 
 @dataclass(frozen=True)
@@ -83,31 +58,71 @@ def checked_energies(energy_kev: Any) -> np.ndarray:
     return energies
 
 
+def _with_points(text: str) -> str:
+    return re.sub(r"(?<=\d),(?=\d)", ".", text)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_/,\u2010-\u2015-]", "", _with_points(name)).casefold()
+
+
 @cache
-def material(text: str | Material) -> Material:
-    """A material by name ("bone", "zirconia"), element ("Au") or formula and density in g/cm^3 ("C2H4:0.94")."""
+def _spellings() -> dict[str, str]:
+    """The everyday names and NIST's, by their plain spelling."""
     import xraylib
 
+    return {_plain(name): name for name in (*xraylib.GetCompoundDataNISTList(), *NAMES)}
+
+
+def _meaning(name: str) -> tuple[Composition, float | None]:
+    """A name as it is listed comes first, then a formula that its case marks as one, then a name in any case."""
+    listed = name if name in NAMES else None if is_compound(name) else _spellings().get(_plain(name))
+    if listed:
+        return NAMES.get(listed, (listed, None))
+    if symbol := element_symbol(name):
+        return symbol, None
+    name = _with_points(name)
+    if alloy := alloy_by_weight(name):  # each metal keeps its own volume
+        return alloy, sum(alloy.values()) / sum(share / material(each).density_g_cm3 for each, share in alloy.items())
+    check_is_formula(name)
+    return name, None
+
+
+def _tabulated(composition: Composition) -> tuple[dict[int, float], float | None]:
+    """The mass fractions by atomic number, and the density where xraylib has one."""
+    import xraylib
+
+    if not isinstance(composition, str):
+        return mass_fractions(composition), None
+    if composition in xraylib.GetCompoundDataNISTList():
+        found = xraylib.GetCompoundDataNISTByName(composition)
+        return dict(zip(found["Elements"], found["massFractions"], strict=True)), found["density"]
+    shares = mass_fractions({composition: 1})
+    return shares, xraylib.ElementDensity(*shares) if len(shares) == 1 else None
+
+
+@cache
+def material(text: str | Material) -> Material:
+    """A material by name ("bone", "PEEK"), element ("Au"), alloy by weight ("Sn63Pb37") or formula ("C2H4:0.94").
+
+    The density in g/cm^3 follows a colon. A formula needs it, and any other material may have it.
+    """
     if isinstance(text, Material):
         return text
+    if len(str(text)) > LONGEST_NAME:
+        raise InputError(f"cannot read the material {str(text)[:20]!r}..., which is over {LONGEST_NAME} characters")
     name, colon, stated = (part.strip() for part in str(text).partition(":"))
-    source, density = _KNOWN.get(name.lower(), (name.capitalize() if name.islower() and len(name) < 3 else name, None))
-    nist = {compound.lower(): compound for compound in xraylib.GetCompoundDataNISTList()}
+    composition, usual = _meaning(name)
     try:
-        if source.lower() in nist:
-            found = xraylib.GetCompoundDataNISTByName(nist[source.lower()])
-            density = found["density"]
-        else:
-            found = xraylib.CompoundParser(source)
-            if density is None and found["nElements"] == 1:
-                density = xraylib.ElementDensity(found["Elements"][0])
-        if colon:
-            density = float(stated)
-    except ValueError as error:
+        shares, tabulated = _tabulated(composition)
+        density = float(re.sub(r" ?g/c(m\^?[3\xb3]|c)$", "", stated).replace(",", ".")) if colon else usual or tabulated
+    except (ValueError, TypeError) as error:
+        close = [_spellings()[each] for each in difflib.get_close_matches(_plain(name), _spellings(), 3, 0.7)]
         raise InputError(
-            f"cannot read the material {text!r}: give an element (Au), a formula with its density in g/cm^3 "
-            f"(C2H4:0.94), a NIST compound or one of {', '.join(sorted(_KNOWN))}"
+            f"cannot read the material {text!r}: give a name ({', '.join(close or ['PEEK', 'bone', 'steel'])}), an "
+            "element (Au), an alloy by weight (Sn63Pb37), or a formula with its density in g/cm^3 (C2H4:0.94)"
         ) from error
     if density is None:
-        raise InputError(f"the formula {name} needs its density in g/cm^3, as in {name}:1.19")
-    return Material(name, tuple(found["Elements"]), tuple(found["massFractions"]), density)
+        raise InputError(f"{name} is read as a formula by atoms, which needs its density in g/cm^3 after a colon")
+    is_symbol = composition == name.capitalize() and len(shares) == 1
+    return Material(name.capitalize() if is_symbol else name, tuple(shares), tuple(shares.values()), density)

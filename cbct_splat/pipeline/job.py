@@ -23,6 +23,7 @@ from tqdm import tqdm
 from cbct_splat import __version__
 from cbct_splat.analytic.fdk import Filtering, fdk_volume, named_window
 from cbct_splat.analytic.inpainting import inpainted_volume
+from cbct_splat.analytic.medium import bulk_medium
 from cbct_splat.arrays import require_finite, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.calibration import Calibration
@@ -139,8 +140,8 @@ class Job:
         result.info.update(preparation=found, scan=self.scan.notes, pixel_mm=self.scan.geometry.pitch_mm)
         return result
 
-    def _filtering(self) -> Filtering:
-        medium = min(self.named, key=lambda each: each.density_g_cm3, default=None)
+    def _filtering(self, scan: Scan) -> Filtering:
+        medium = bulk_medium(scan, self.named, self.beam, self.backend)
         return Filtering(self.beam, self.backend, named_window(self.window), medium)
 
     def _in_memory(self, scan: Scan, how: Plan, checkpoint: Checkpoint, progress: Callable[[float], object]) -> Result:
@@ -160,7 +161,7 @@ class Job:
                 beam.applied_to(scan), grid, beam, backend, named_window(self.window), self.method == "nmar"
             )
         else:
-            volume = fdk_volume(beam.applied_to(scan) if beam else scan, grid, backend, self._filtering())
+            volume = fdk_volume(beam.applied_to(scan) if beam else scan, grid, backend, self._filtering(scan))
         energy, spectrum = (beam.energy_kev, beam.stated) if beam and not beam.blind else (None, None)
         volume = to_host(volume).astype(np.float32, copy=False)
         return Result(
@@ -179,7 +180,7 @@ class Job:
         source: Source = (
             Sharpening(coarse, scan, self.grid, self.settings.smoothing, self.backend)
             if coarse.model
-            else self._filtering()
+            else self._filtering(scan)
         )
         spare = how.spare_bytes - 4 * 6 * coarse.volume.size  # the coarse volume, its channels and the metal's mask
         path = Stream(scan, self.grid, source, spare, self.backend, checkpoint, progress).run()
