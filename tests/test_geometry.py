@@ -32,6 +32,12 @@ def test_offsets_move_the_image_of_the_origin():
     np.testing.assert_allclose([row, column], [[[5 - 3]] * 2, [[10 + 5 - 1]] * 2])
 
 
+def test_a_tilt_raises_the_source_and_keeps_the_origin_in_the_middle():
+    geometry = cs.ConeBeam.circular([90], 100, 250, (11, 21), 1, tilt_deg=30)
+    np.testing.assert_allclose(geometry.sources, [[0, 100 * 0.75**0.5, 50]], atol=1e-9)
+    np.testing.assert_allclose(geometry.locate(np.zeros(3)), [[[5]], [[10]], [[0.4]]])
+
+
 @given(geometries, offsets, offsets, st.floats(0.1, 1))
 def test_locating_a_point_on_a_ray_gives_its_pixel(geometry, row, column, depth):
     point = geometry.sources[1] + depth * geometry.rays(row, column)[1]

@@ -50,7 +50,7 @@ class Ini:
 
     def is_on(self, section: str, key: str, default: bool = False) -> bool:
         """A switch, as any of the vendors writes it."""
-        return self.text(section, key, str(default)).lower() not in ("0", "off", "no", "false")
+        return not re.match(r"(?i)(0|off|no|false)\b", self.text(section, key, str(default)))
 
     def positive(self, section: str, key: str, default: float | None = None) -> float:
         if (value := self.number(section, key, default)) <= 0:

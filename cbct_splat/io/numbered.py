@@ -37,7 +37,7 @@ def numbered_images(folder: Path, prefixes: Sequence[str], widths: Sequence[int]
 
 
 class ViewTable:
-    """Lines that start with a view's number, from 1, under a line of headings. They may go on to the closing view."""
+    """Lines that start with a view's number, under a line of headings. They may go on to the closing view."""
 
     def __init__(self, path: Path, views: int, header_lines: int | None = None) -> None:
         """Without `header_lines`, the headings are on the line before the first that starts with a number."""
@@ -46,9 +46,10 @@ class ViewTable:
         start = header_lines or next((k for k, cells in enumerate(lines) if cells[0].isdecimal()), 0)
         self.path, self.headings = path, lines[start - 1] if 0 < start <= len(lines) else []
         by_number = {cells[0].lstrip("0"): cells for cells in lines[start:]}
-        if len(by_number) > views + 1 or any(str(number) not in by_number for number in range(1, views + 1)):
-            raise InputError(f"{path} must have a line for each of the views 1 to {views}, and it has {len(by_number)}")
-        self.lines = [by_number[str(number)] for number in range(1, views + 1)]
+        numbers = [str(number).lstrip("0") for number in range("" not in by_number, views + 1)][:views]  # from 0 or 1
+        if len(by_number) > views + 1 or not by_number.keys() >= set(numbers):
+            raise InputError(f"{path} must have a line for each of the {views} views, and it has {len(by_number)}")
+        self.lines = [by_number[number] for number in numbers]
 
     def column(self, index: int) -> np.ndarray:
         try:
