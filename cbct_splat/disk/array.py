@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cbct_splat.disk.checksums import array_crc32, write_summed
+from cbct_splat.disk.checksums import folded_crc32
 
 
 class DiskArray:
@@ -43,13 +42,13 @@ class DiskArray:
         return out
 
     def write(self, values: np.ndarray, planes: slice, rows: slice = slice(None)) -> None:
-        def placed() -> Iterator[memoryview]:
-            for place, plane in zip(self._places(planes, rows), values, strict=True):
-                file.seek(place)
-                yield np.ascontiguousarray(plane, self.dtype).data
-
+        total = 0
         with self.path.open("r+b") as file:
-            total = write_summed(file, placed())
+            for place, plane in zip(self._places(planes, rows), values, strict=True):
+                stored = np.ascontiguousarray(plane, self.dtype)
+                file.seek(place)
+                file.write(stored.data)
+                total = folded_crc32(stored, total)
         self.blocks.append([*planes.indices(self.shape[0])[:2], *rows.indices(self.shape[1])[:2], total])
 
     def holds(self, blocks: list[list[int]]) -> bool:
@@ -57,7 +56,7 @@ class DiskArray:
         for first, stop, *rows, expected in blocks:
             total = 0
             for plane in range(first, stop):
-                total = array_crc32(self.read(slice(plane, plane + 1), slice(*rows)), total)
+                total = folded_crc32(self.read(slice(plane, plane + 1), slice(*rows)), total)
             if total != expected:
                 return False
         return True

@@ -16,7 +16,7 @@ import numpy as np
 from cbct_splat.arrays import to_host
 from cbct_splat.disk.archives import read_arrays
 from cbct_splat.disk.array import DiskArray
-from cbct_splat.disk.checksums import array_crc32, file_crc32
+from cbct_splat.disk.checksums import file_crc32, folded_crc32
 from cbct_splat.errors import InputError
 from cbct_splat.messages import notice, warn
 
@@ -29,7 +29,7 @@ def _checksum(path: Path, arrays: dict[str, np.ndarray]) -> int:
     """It covers the names too, so that no other job's or stage's file passes for this one."""
     total = crc32(f"{path.parent.name} {path.name}".encode())
     for key, array in sorted(arrays.items()):
-        total = array_crc32(array, crc32(f"{key} {array.dtype.str} {array.shape}".encode(), total))
+        total = folded_crc32(array, crc32(f"{key} {array.dtype.str} {array.shape}".encode(), total))
     return total
 
 

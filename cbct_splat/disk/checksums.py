@@ -11,6 +11,7 @@ from zlib import crc32
 import numpy as np
 
 PIECE_BYTES = 2**20  # read at once: it stays in the processor's cache
+RUN_BYTES = 2048  # long enough for NumPy to sum at the speed of memory, and shorter than a disk's page
 
 
 def write_summed(file: BinaryIO, pieces: Iterable[bytes | memoryview]) -> int:
@@ -24,8 +25,15 @@ def write_summed(file: BinaryIO, pieces: Iterable[bytes | memoryview]) -> int:
     return total
 
 
-def array_crc32(array: np.ndarray, total: int = 0) -> int:
-    return crc32(np.ascontiguousarray(array).data, total)
+def folded_crc32(array: np.ndarray, total: int = 0) -> int:
+    """The CRC-32 of the sums of each run of 64-bit words. Unlike that of the bytes, it keeps up with a fast disk.
+
+    It sees a changed word, and data that were lost or misplaced. It cannot see words change places within a run.
+    """
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    whole = len(data) - len(data) % RUN_BYTES
+    sums = data[:whole].view(np.uint64).reshape(-1, RUN_BYTES // 8).sum(axis=1)
+    return crc32(data[whole:].data, crc32(sums.data, total))
 
 
 def file_crc32(path: Path) -> int:
