@@ -14,6 +14,7 @@ import tifffile
 
 import cbct_splat as cs
 from cbct_splat.errors import explained
+from cbct_splat.io.manifest import without_outputs
 from cbct_splat.io.result_folder import saving, write_volume
 from cbct_splat.io.staging import PARTIAL, files_in, staged
 from cbct_splat.io.viewers import WRITERS
@@ -150,6 +151,13 @@ def test_the_scan_is_not_replaced_even_under_a_listed_name(tmp_path, command, si
     before = contents(tmp_path)
     assert "part of the scan" in command("reconstruct", tmp_path, "-o", tmp_path, "--overwrite", *FDK, fails=True)
     assert contents(tmp_path) == before
+
+
+def test_outputs_are_told_from_views(tmp_path):
+    views = [put(tmp_path / "view1.tif"), put(tmp_path / "raw/volume.tif")]
+    for folder in (tmp_path, tmp_path / "out"):
+        save(folder, 2, ["tiff"])
+    assert set(without_outputs([*tmp_path.rglob("*.tif"), *tmp_path.rglob("*.npy")])) == set(views)
 
 
 def test_compare_simulate_and_init_replace_only_their_own(tmp_path, command, scan_file):

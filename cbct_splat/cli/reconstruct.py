@@ -13,19 +13,6 @@ from cbct_splat.cli import options as shared
 from cbct_splat.messages import collected
 from cbct_splat.settings import METHODS
 
-TABLE, PICTURE = "compare.json", "compare.png"
-_COMPARED = [TABLE, PICTURE, *(f"{method}.npy" for method in METHODS)]
-
-
-def _earlier_comparison(folder: Path) -> list[str]:
-    """Its files, if the table in `folder` is one of ours."""
-    try:
-        table = json.loads((folder / TABLE).read_text(encoding="utf-8"))
-        ours = all("seconds" in table[method] for method in METHODS)
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
-        return []
-    return [name for name in _COMPARED if ours and (folder / name).is_file()]
-
 
 @click.command()
 @click.argument("scan", type=shared.PATH)
@@ -52,13 +39,14 @@ def compare(scan: Path, output: Path, overwrite: bool, **options: Any) -> None:
     difference between neighbouring voxels in the bulk of the object, which streaks and noise raise.
     """
     from cbct_splat.cli.arguments import as_found, keywords, scan_from
+    from cbct_splat.io.manifest import COMPARED, PICTURE, TABLE, compared_files
     from cbct_splat.io.picture import side_by_side
     from cbct_splat.io.result_folder import write_volume
     from cbct_splat.io.scan_file import read_truth
     from cbct_splat.io.staging import check_free, staged
     from cbct_splat.metrics import roughness_hu
 
-    check_free(output, _COMPARED, overwrite, _earlier_comparison)
+    check_free(output, COMPARED, overwrite, compared_files)
     if options["blind"]:
         raise cs.InputError("the baselines need a spectrum, so compare cannot be --blind")
     data = scan_from(scan, options)
@@ -74,7 +62,7 @@ def compare(scan: Path, output: Path, overwrite: bool, **options: Any) -> None:
         for method, result in results.items()
     }
     shared.echo_table(table)
-    with staged(output, overwrite, _earlier_comparison, TABLE) as folder:
+    with staged(output, overwrite, compared_files, TABLE) as folder:
         volumes = {method: result.volume for method, result in results.items()}
         for method, volume in volumes.items():
             write_volume(volume, folder / f"{method}.npy")

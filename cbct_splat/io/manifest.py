@@ -1,4 +1,4 @@
-"""What result.json says of the files beside it: which are the result's own, and whether they are as written."""
+"""What result.json and compare.json say of the files beside them: which are ours, and whether they are whole."""
 
 from __future__ import annotations
 
@@ -11,10 +11,14 @@ from typing import Any
 from cbct_splat.disk.checksums import file_crc32
 from cbct_splat.errors import InputError
 from cbct_splat.io.staging import files_in, is_real_folder
+from cbct_splat.settings import METHODS
 
 MANIFEST, VOLUME = "result.json", "volume.npy"
+TABLE, PICTURE = "compare.json", "compare.png"
+COMPARED = [TABLE, PICTURE, *(f"{method}.npy" for method in METHODS)]
 QUICK_BYTES = 2**28  # a larger file is read through only if its time of change is not the one recorded
 _ZARR_FILE = re.compile(r"volume\.ome\.zarr/(\d+/)*(\d+|\.z(array|attrs|group))")
+_UNREADABLE = OSError, ValueError, LookupError, TypeError, RecursionError
 
 Manifest = dict[str, Any]
 
@@ -38,7 +42,7 @@ def read_manifest(folder: Path) -> Manifest | None:
         ours = all(isinstance(manifest[key], kind) for key, kind in kinds.items()) and VOLUME in manifest["files"]
         sound = isinstance(manifest["grid"]["shape"][0], int) and isinstance(manifest.get("sizes", {}), dict)
         return manifest if ours and sound else None
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+    except _UNREADABLE:
         return None
 
 
@@ -59,6 +63,23 @@ def _follows_our_naming(name: str, slices: int) -> bool:
     """For the results of version 0.1, which list their folders but not what is in them."""
     image = re.fullmatch(r"dicom/(\d{5})\.dcm", name)
     return "/" not in name or bool(_ZARR_FILE.fullmatch(name)) or bool(image and 0 < int(image[1]) <= slices)
+
+
+def compared_files(folder: Path) -> list[str]:
+    """Those of an earlier comparison, if the table in `folder` is one of ours."""
+    try:
+        table = json.loads((folder / TABLE).read_text(encoding="utf-8"))
+        ours = all("seconds" in table[method] for method in METHODS)
+    except _UNREADABLE:
+        return []
+    return [name for name in COMPARED if ours and (folder / name).is_file()]
+
+
+def without_outputs(paths: list[Path]) -> list[Path]:
+    """Those that are not ours. An output folder may lie inside the scan's, where a pattern for the views matches it."""
+    folders = {path.parent for path in paths}
+    ours = {folder / name for folder in folders for name in (*own_files(folder), *compared_files(folder))}
+    return [path for path in paths if path not in ours]
 
 
 def check_file(folder: Path, name: str, manifest: Manifest) -> None:
