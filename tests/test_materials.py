@@ -110,6 +110,8 @@ def test_fdk_corrects_for_the_bulk_whatever_else_is_named(bulk, named):
     assert volume[8:16, 8:12, 8:16].mean() == pytest.approx(material(bulk).per_mm(simulation.energy_kev), rel=0.01)
 
 
-def test_metal_in_water_leaves_fdk_as_it_is_unnamed(lung):
-    named, unnamed = (cs.reconstruct(lung.scan, method="fdk", materials=each).volume for each in (["Fe"], []))
+@pytest.mark.parametrize(("metal", "rows"), [("Fe", 3), ("Fe", 40), ("Au", 8), ("Al", 8)])
+def test_metal_in_water_leaves_fdk_as_it_is_unnamed(metal, rows):
+    scan = cs.simulate(block("water", metal), 16, geometry=circle(60, 200, (rows, 40), 2.2)).scan
+    named, unnamed = (cs.reconstruct(scan, method="fdk", materials=each).volume for each in ([metal], []))
     np.testing.assert_array_equal(named, unnamed)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import binary_erosion
+from scipy.ndimage import binary_opening
 
 from cbct_splat.analytic.fdk import WINDOWS, Filtering, fdk_volume
 from cbct_splat.arrays import to_host
@@ -18,7 +18,7 @@ from cbct_splat.scan import Scan
 
 LOOK_PIXELS, LOOK_VIEWS = 64, 100  # of the coarse FDK that shows the bulk
 LIKE_WATER = 1.4  # a named material that attenuates under this many times as much as water takes water's place
-AIR = 0.5  # of the lightest material's attenuation
+EDGE = 0.5  # of a material's attenuation: where its blurred edge against air lies
 
 
 def _coarse_volume(scan: Scan, backend: Backend, filtering: Filtering) -> np.ndarray:
@@ -48,9 +48,10 @@ def bulk_medium(scan: Scan, named: Sequence[Material], beam: Calibration | None,
     # Were the look corrected for water, the hardening in a hollow metal part would fill it with seeming water.
     volume = _coarse_volume(scan, backend, Filtering(beam, backend, WINDOWS["hann"], lightest))
     levels = np.array([level(each) for each in media])
-    nearest = np.digitize(volume, np.r_[AIR * levels[0], np.sqrt(levels[1:] * levels[:-1])]) - 1
-    voxels = [np.count_nonzero(nearest == k) for k in range(len(media))]
-    if media[0] is None:  # the blurred edge of any part passes through water's value, so only a thick region counts
-        across = np.ones(np.where(np.array(volume.shape) > 3, 3, 1), bool)
-        voxels[0] = np.count_nonzero(binary_erosion(nearest == 0, across))
+    nearest = np.digitize(volume, np.sqrt(levels[1:] * levels[:-1]))
+    # Materials denser than the one corrected for read too low to show where their edges lie.
+    regions = [(nearest == k) & (volume > EDGE * min(each, level(lightest))) for k, each in enumerate(levels)]
+    # The blurred edge of any part passes through the first medium's value, so only a thick region counts for it.
+    regions[0] = binary_opening(regions[0], np.ones(np.where(np.array(volume.shape) > 4, 3, 1), bool))
+    voxels = [np.count_nonzero(region) for region in regions]
     return media[int(np.argmax(voxels))] if any(voxels) else lightest
