@@ -8,16 +8,23 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from cbct_splat.arrays import finite_numbers
 from cbct_splat.errors import InputError
 from cbct_splat.grid import Grid
-from cbct_splat.io.images import file_of, natural_order, refuse_gaps
+from cbct_splat.io.images.hdf5 import file_of
+from cbct_splat.io.images.opening import SUFFIXES
+from cbct_splat.io.images.order import in_scan_order, natural_order
 from cbct_splat.io.recipe import Recipe
 from cbct_splat.io.tables import read_angles, read_spectrum, read_text, read_vectors
 
 TEMPLATE = Path(__file__).with_name("scan.toml")
 _NUMBER = (int, float)
 _KEYS: dict[str, dict[str, tuple[type, ...]]] = {
-    "images": {"projections": (str,), "values": (str,), "flats": (str,), "darks": (str,), "white_level": _NUMBER},
+    "images": {
+        **dict.fromkeys(("projections", "flats", "darks"), (str, list)),
+        "values": (str,),
+        "white_level": _NUMBER,
+    },
     "geometry": {
         **dict.fromkeys(("source_origin_mm", "source_detector_mm", "axis_offset_mm", "detector_roll_deg"), _NUMBER),
         **dict.fromkeys(("arc_deg", "angle_step_deg", "first_angle_deg"), _NUMBER),
@@ -65,13 +72,25 @@ def _checked(path: Path) -> dict[str, Any]:
 
 
 def _matching(folder: Path, pattern: str, key: str) -> list[Path]:
-    path = folder / pattern.replace("\\", "/")
-    if path.is_file() or file_of(path) != path:
+    path = folder / (pattern := pattern.replace("\\", "/"))
+    if path.is_file() or file_of(path).is_file():
         return [path]
-    pattern = pattern.replace("\\", "/") + "/*.[tTnN][iIpP][fFyY]*" * path.is_dir()
-    if not (found := [folder / name for name in glob.glob(pattern, root_dir=folder)]):
-        raise InputError(f"no file in {folder} matches {key} = {pattern!r}")
-    return sorted(found, key=natural_order)
+    if path.is_dir():
+        pattern = glob.escape(pattern or ".") + "/*.[tTnN][iIpP][fFyY]*"
+    pattern_of_files = file_of(Path(pattern))
+    dataset = Path(pattern).relative_to(pattern_of_files)
+    found = [folder / name for name in glob.glob(str(pattern_of_files), root_dir=folder, recursive=True)]
+    if not (images := [each / dataset for each in found if each.suffix.lower() in SUFFIXES]):
+        raise InputError(f"no file in {folder} matches {key} = {pattern!r} and is a TIFF, .npy or HDF5 file")
+    return sorted(images, key=natural_order)
+
+
+def _patterns(values: dict[str, Any], key: str) -> list[str]:
+    stated = values.pop(key, [])
+    patterns = [stated] if isinstance(stated, str) else stated
+    if not all(isinstance(each, str) and "\0" not in each for each in patterns):
+        raise InputError(f"{key} must be a pattern in quotes or a list of them, not {stated!r}")
+    return patterns
 
 
 def read_recipe(path: Path) -> Recipe:
@@ -81,21 +100,26 @@ def read_recipe(path: Path) -> Recipe:
         raise InputError(
             f'{path}: [images] needs projections, and values = "intensity" or "line-integrals", not {kind!r}'
         )
-    flats, darks = (_matching(folder, values.pop(key), key) if key in values else [] for key in ("flats", "darks"))
+    flats, darks = (
+        [each for pattern in _patterns(values, key) for each in _matching(folder, pattern, key)]
+        for key in ("flats", "darks")
+    )
     if kind == "line-integrals" and (flats or darks):
         raise InputError(f'{path}: flats and darks are for values = "intensity"')
+    if both := set(flats) & set(darks):
+        raise InputError(f"{path}: {min(both)} matches both flats and darks")
     for key, read in (("angles_deg", read_angles), ("vectors", read_vectors), ("spectrum", read_spectrum)):
         if isinstance(values.get(key), str):
             values[key] = read(folder / values[key].replace("\\", "/"))
     grid = {key: values.pop(key) for key in _KEYS["grid"] if key in values}
     if grid and not {"shape", "voxel_mm"} <= set(grid):
         raise InputError(f"{path}: [grid] needs shape and voxel_mm")
-    pattern = values.pop("projections")
+    patterns, others = _patterns(values, "projections"), {*flats, *darks}
 
     def images() -> list[Path]:
-        found = [each for each in _matching(folder, pattern, "projections") if each not in {*flats, *darks}]
-        refuse_gaps(found)
-        return found
+        angles = finite_numbers("angles_deg", values["angles_deg"]).ravel() if "angles_deg" in values else None
+        found = ([each for each in _matching(folder, own, "projections") if each not in others] for own in patterns)
+        return [each for paths in found for each in in_scan_order(paths, angles)]
 
     return Recipe(
         "scan.toml", images, values, None, kind == "line-integrals", flats, darks, Grid(**grid) if grid else None

@@ -17,7 +17,11 @@ import numpy as np
 from cbct_splat.disk.views import StoredViews, stamp
 from cbct_splat.errors import InputError, NoImagesError, counts
 from cbct_splat.io import bruker, generic, nikon, r2_gaussian, waygate
-from cbct_splat.io.images import file_of, natural_order, open_stack
+from cbct_splat.io.images.frames import sort_frames
+from cbct_splat.io.images.hdf5 import file_of
+from cbct_splat.io.images.opening import open_stack
+from cbct_splat.io.images.order import natural_order
+from cbct_splat.io.images.sample import Sample
 from cbct_splat.io.loading import line_integrals
 from cbct_splat.io.recipe import CIRCLE, TUBE, Recipe, spectrum_from
 from cbct_splat.io.scan_file import read_scan_file
@@ -181,12 +185,14 @@ def _read_folder(path: Path, recipe: Recipe) -> Scan:
             raise InputError(
                 f"the image {stack.name(0)} has the shape {stack.shape}, but should have {recipe.detector_shape}"
             )
-        geometry, spectrum = recipe.geometry(stack.count, stack.shape), spectrum_from(recipe.values)
         require_memory(4 * 32 * math.prod(stack.shape), f"reading {path}")
+        sample = Sample(stack, recipe.line_integrals)
+        frames, spectrum = sort_frames(recipe, sample), spectrum_from(recipe.values)
         for name in set(recipe.assumed) & {"filters_mm", "spectrum"}:
             warn(f"assumed {recipe.assumed[name]}")
-        read = line_integrals(recipe, stack, files)
+        read = line_integrals(recipe, sample, frames)
         weakref.finalize(read, files.pop_all().close)
-    changes = stamp(file_of(each) for each in (*sources, *recipe.flats, *recipe.darks))
-    views = checked(StoredViews(read, np.arange(stack.count), geometry.detector_shape, changes))
-    return Scan(views, geometry, spectrum, recipe.grid, {"path": str(path), **notes_of(recipe)})
+    changes = stamp(file_of(each) for each in (*sources, *stack.linked, *recipe.flats, *recipe.darks))
+    views = checked(StoredViews(read, frames.views, stack.shape, changes))
+    notes = {"path": str(path), **notes_of(recipe), **stack.notes, **frames.notes}
+    return Scan(views, frames.geometry, spectrum, recipe.grid, notes)

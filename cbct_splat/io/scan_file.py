@@ -14,6 +14,8 @@ from cbct_splat.disk.views import StoredViews, stamp
 from cbct_splat.errors import InputError
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
+from cbct_splat.io.images.sample import spread_over, thinned
+from cbct_splat.io.images.values import check_line_integrals
 from cbct_splat.io.staging import staged
 from cbct_splat.metrics import Simulation
 from cbct_splat.physics.spectrum import Spectrum
@@ -39,7 +41,10 @@ def read_scan_file(path: Path, most_bytes: float) -> Scan:
         grid = Grid(arrays["volume_shape"].tolist(), arrays["voxel_mm"].squeeze().tolist(), centre.tolist())
     if isinstance(projections, np.memmap) and projections.dtype.kind == "f":
         projections = checked(StoredViews.of(projections, stamp([path])))
-    return Scan(projections, ConeBeam(arrays["vectors"], projections.shape[1:]), spectrum, grid)
+    scan = Scan(projections, ConeBeam(arrays["vectors"], projections.shape[1:]), spectrum, grid)
+    some = [thinned(projections[view]) for view in spread_over(np.arange(len(projections)))]
+    check_line_integrals(str(path), np.array(some, np.float32))
+    return scan
 
 
 def read_truth(path: Path, scan: Scan) -> Simulation | None:

@@ -1,15 +1,17 @@
-"""Columns of numbers in text and CSV files: angles, per-view vectors and spectra."""
+"""Columns of numbers in text, CSV, .npy and HDF5 files: angles, per-view vectors and spectra."""
 
 from __future__ import annotations
 
 import csv
 import re
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from cbct_splat.errors import InputError
+from cbct_splat.io.images import hdf5
 from cbct_splat.physics.spectrum import Spectrum
 
 LARGEST_TEXT_BYTES = 32 * 2**20
@@ -56,8 +58,28 @@ def _split(path: Path) -> tuple[dict[int, list[str]], str]:
         raise InputError(f"cannot read {path}: {error}") from error
 
 
-def read_table(path: Path) -> Table:
-    """Numbers apart by semicolons, tabs, commas or spaces, under any headings. Columns of text are left out."""
+def _array_table(source: Path, ndim: int) -> Table:
+    """An .npy file, or an HDF5 dataset, whose units are taken for its heading."""
+    try:
+        with ExitStack() as files:
+            is_dataset = hdf5.is_hdf5(source)
+            array = hdf5.open_dataset(source, files, ndim)[0] if is_dataset else np.load(source, mmap_mode="r")
+            if array.ndim not in (1, 2) or not 0 < array.nbytes <= LARGEST_TEXT_BYTES or array.dtype.kind not in "uif":
+                raise InputError(f"{source} is no table of numbers: it is {array.shape} of {array.dtype}")
+            units = np.ravel(array.attrs.get("units", array.attrs.get("unit", [])) if is_dataset else [])
+            values = np.array(array[()], float).reshape(len(array), -1)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, EOFError) as error:
+        raise InputError(f"cannot read {source}: {error}") from error
+    return Table([str(unit).lower() for unit in units[:1]] * (values.shape[1] == 1), values)
+
+
+def read_table(path: Path, ndim: int = 2) -> Table:
+    """Numbers apart by semicolons, tabs, commas or spaces, under any headings; or an array, which usually has `ndim`
+    axes. Columns of text are left out."""
+    if hdf5.is_hdf5(path) or path.suffix.lower() == ".npy":
+        return _array_table(path, ndim)
     lines, delimiter = _split(path)
     width = len(next(reversed(lines.values()), []))
     starts = [
@@ -88,7 +110,7 @@ def read_table(path: Path) -> Table:
 
 def read_angles(path: Path) -> np.ndarray:
     """In degrees: one column or one row, a column headed "angle", or a column beside the views' numbers."""
-    table = read_table(path)
+    table = read_table(path, 1)
     rows, columns = table.values.shape
     named = table.column_named("angle|deg|rad|theta|rotpos")
     if table.may_be_decimals:
