@@ -96,3 +96,8 @@ def test_the_folders_go_from_warnings_too(tmp_path, monkeypatch, path):
         "scan": {"name": "molar"},
         "warnings": ["Warning: molar/v1.tif and flat.tif are not in 1/mm"],
     }
+
+
+def test_the_folders_go_from_the_images_beside_a_named_log():
+    info = {"scan": {"path": "Doe/molar/a_.log"}, "warnings": ["Warning: Doe/molar/a_01.tif is blank"]}
+    assert without_folders(info)["warnings"] == ["Warning: a_01.tif is blank"]

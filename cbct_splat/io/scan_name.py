@@ -18,9 +18,8 @@ def without_folders(info: dict[str, Any]) -> dict[str, Any]:
     given = Path(notes.pop("path"))
     paths = [given, Path(os.path.abspath(given)), given.resolve()]
     paths = [path.parent if path.name.lower() in _SAME_IN_EVERY_SCAN else path for path in paths]
-    above = {re.escape(f"{each}{os.sep}") for path in paths[1:] for each in path.parents if each.name}
-    above.add(re.escape(f"{paths[0].parent}{os.sep}") + f"(?={re.escape(paths[0].name)})")
-    folders = re.compile(rf"(?<![\w./\\-])({'|'.join(sorted(above, key=len, reverse=True))})")
+    above = {re.escape(f"{each}{os.sep}") for path in paths for each in path.parents if each.name}
+    folders = re.compile(rf"(?<![\w./\\-])({'|'.join(sorted(above, key=len, reverse=True))})(?![mc]m\b)")  # not 1/mm
 
     def cleaned(entry: Any) -> Any:
         if isinstance(entry, dict):
