@@ -16,7 +16,7 @@ from cbct_splat.disk.checksums import file_crc32
 from cbct_splat.disk.views import stamp
 from cbct_splat.errors import InputError
 from cbct_splat.io.calibration_file import CALIBRATION
-from cbct_splat.io.images import file_of
+from cbct_splat.io.images.hdf5 import file_of
 from cbct_splat.io.manifest import Manifest, check_file
 from cbct_splat.io.reading import is_scan_file, overridden_recipe
 from cbct_splat.messages import collected
