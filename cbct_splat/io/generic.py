@@ -27,7 +27,7 @@ _KEYS: dict[str, dict[str, tuple[type, ...]]] = {
     },
     "geometry": {
         **dict.fromkeys(("source_origin_mm", "source_detector_mm", "axis_offset_mm", "detector_roll_deg"), _NUMBER),
-        **dict.fromkeys(("arc_deg", "angle_step_deg", "first_angle_deg"), _NUMBER),
+        **dict.fromkeys(("arc_deg", "angle_step_deg", "first_angle_deg", "tilt_deg"), _NUMBER),
         "pixel_mm": (*_NUMBER, list),
         "detector_offset_mm": (list,),
         "angles_deg": (str, list),

@@ -20,6 +20,11 @@ _DATA = re.compile(
     r"[-+.,]?\d[^\s/:-]*$|[-+.,]?\d[\d.,]*e-\d+$|-?(nan|inf)$", re.IGNORECASE
 )  # meant as a number, sound or not
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's error, such as #DIV/0!
+_RADIANS = r"(?<![a-z])rad(ian)?s?(?![a-z])"
+_ANGLE_HEADINGS = "angle|theta|rotpos", rf"(?<![a-z])deg(ree)?s?(?![a-z]|\W*c\b)|{_RADIANS}"  # the first is surer
+_OTHER_HEADINGS = r"(?<![a-z])(time|timestamp|date|exposure|current|voltage|kv|dose|temp|temperature|index)(?![a-z])"
+_VECTOR_HEADINGS = "s|src|source", "d|det|detector|c|centre|center", "u|col|column", "v|row"
+TURN_RAD = 0.75 * np.pi, 2.05 * np.pi  # what a short and a full scan span. No scan spans so few degrees
 
 
 def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
@@ -108,31 +113,51 @@ def read_table(path: Path, ndim: int = 2) -> Table:
     return Table(names, values, delimiter == "," and width == len(columns) == 2 and not marks and not names)
 
 
-def read_angles(path: Path) -> np.ndarray:
-    """In degrees: one column or one row, a column headed "angle", or a column beside the views' numbers."""
-    table = read_table(path, 1)
+def _angle_column(path: Path, table: Table) -> tuple[np.ndarray, str]:
+    """The angles, and their heading."""
     rows, columns = table.values.shape
-    named = table.column_named("angle|deg|rad|theta|rotpos")
     if table.may_be_decimals:
         raise InputError(f"{path} may hold two columns or decimal commas: write angles as in 12.5, or head the columns")
-    if named is not None:
-        return (
-            np.degrees(table.values[:, named])
-            if re.search(r"(?<![a-z])rad", table.names[named])
-            else table.values[:, named]
-        )
+    for pattern in _ANGLE_HEADINGS:
+        if (named := table.column_named(pattern)) is not None:
+            return table.values[:, named], table.names[named]
+    if table.names and re.search(_OTHER_HEADINGS, table.names[-1]):
+        raise InputError(f"{path} has no column headed 'angle', and {table.names[-1]!r} is something else")
     if min(rows, columns) == 1:
-        return table.values.ravel()
-    if columns == 2 and table.values[0, 0] in (0, 1) and (np.diff(table.values[:, 0]) == 1).all():
-        return table.values[:, 1]
+        return table.values.ravel(), ""
+    if columns == 2 and _counts_views(table.values[:, 0]):
+        return table.values[:, 1], ""
     raise InputError(f"{path} has {columns} columns: head the one with the angles 'angle'")
 
 
+def _counts_views(column: np.ndarray) -> bool:
+    return column[0] in (0, 1) and bool((np.diff(column) == 1).all())
+
+
+def read_angles(path: Path) -> np.ndarray:
+    """In degrees: one column or one row, a column headed "angle", or a column beside the views' numbers."""
+    angles, heading = _angle_column(path, read_table(path, 1))
+    is_a_turn_in_radians = len(angles) > 3 and TURN_RAD[0] < np.ptp(angles) < TURN_RAD[1]
+    return (
+        np.degrees(angles)
+        if re.search(_RADIANS, heading) or (is_a_turn_in_radians and "deg" not in heading)
+        else angles
+    )
+
+
 def read_vectors(path: Path) -> np.ndarray:
-    values = read_table(path).values
-    if values.shape[1] != 12:
-        raise InputError(f"{path} must have 12 numbers for each view, not {values.shape[1]}")
-    return values
+    """12 columns, by their headings if these name them all, and perhaps the views' numbers before them."""
+    table = read_table(path)
+    named = [table.column_named(rf"^({part})[^a-z]*{axis}(?![a-z])") for part in _VECTOR_HEADINGS for axis in "xyz"]
+    if None not in named:
+        return table.values[:, np.array(named)]
+    if (columns := table.values.shape[1]) != 12 and not (columns == 13 and _counts_views(table.values[:, 0])):
+        raise InputError(f"{path} must have 12 numbers for each view, not {columns}")
+    return table.values[:, -12:]
+
+
+def _is_monotonic(column: np.ndarray) -> bool:
+    return len(set(np.sign(np.diff(column)))) <= 1
 
 
 def read_spectrum(path: Path) -> Spectrum:
@@ -144,6 +169,8 @@ def read_spectrum(path: Path) -> Spectrum:
     energies, weights = table.values[:, first], table.values[:, 1 - first]
     if len(np.unique(energies)) < len(energies):
         raise InputError(f"{path} repeats an energy: its columns must be keV and then weight, one line for each energy")
+    if not table.names and not _is_monotonic(energies) and _is_monotonic(weights):
+        raise InputError(f"{path} seems to give the weights first: swap its columns, or head them 'keV' and 'weight'")
     try:
         return Spectrum(energies, weights)
     except InputError as error:

@@ -78,7 +78,10 @@ def _ends_at_once(sample: Sample, role: Role, last: int, first: int, second: int
         return bool(sample.light(first).mean() > 1.5 * sample.light(last).mean())
     whole = np.median([_added_edges(sample, view, last) for view in sample.usual])
     step = np.std(_slopes(sample.shadow(second) - sample.shadow(first)))
-    return bool(_added_edges(sample, first, last) > min(0.7 * whole, JUMP * step))
+    edges, masses = _added_edges(sample, first, last), [sample.shadow(view).mean() for view in (first, *sample.usual)]
+    # A plate shows few edges from the front, but as much matter as from any side.
+    mass, *usual = np.subtract(masses, sample.shadow(last).mean())
+    return bool(edges > min(0.7 * whole, JUMP * step) or (edges > 0 and mass > 0.7 * np.median(usual) > FAINTEST))
 
 
 def _leading_run(sample: Sample, images: np.ndarray) -> list[Role]:
