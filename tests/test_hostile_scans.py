@@ -1,6 +1,6 @@
-"""Whatever the scan holds, the outcome is a finite volume or an InputError, within a cap on memory."""
+"""Whatever the scan holds, the outcome is a finite volume or a refusal that names its cause, within a cap on memory."""
 
-import contextlib
+import re
 import tracemalloc
 from dataclasses import replace
 
@@ -16,7 +16,9 @@ MOST_BYTES = 200e6
 TUBE, QUICK = cs.Spectrum.tube(90, {"Al": 0.5}), cs.Settings(effort=0.1, steps=45, detail_passes=3)
 BEAMS = [TUBE, cs.Spectrum.line(1), cs.Spectrum([5, 800], [1, 1]), cs.Spectrum([20, 21, 90], [1e-11, 1, 1e-9]), None]
 OPTIONS = [{}, {"blind": True}, {"materials": ["Au", "pmma"]}, {"settings": replace(QUICK, fit_binning=2)}]
-OPTIONS += [{"energy_kev": 800}, {"method": "fdk"}, {"method": "nmar"}]
+OPTIONS += [{"energy_kev": 800}, {"method": "fdk"}, {"method": "li"}, {"method": "nmar"}]
+REFUSALS = ["has no spectrum", "shows no object", "far more than they have rays for", "far from a right angle"]
+REFUSALS += ["is inside the volume", "falls beside the detector", "no view sees", "is over the limit"]
 CONTENTS = {
     "air": lambda rng, shape: np.zeros(shape),
     "noisy air": lambda rng, shape: rng.normal(0, 0.01, shape),
@@ -35,6 +37,17 @@ CONTENTS = {
 def blob(shape):
     _, y, x = np.meshgrid(*(np.linspace(-1, 1, length + 2)[1:-1] for length in shape), indexing="ij")
     return np.sqrt(np.maximum(1 - 3 * (x**2 + y**2), 0))
+
+
+def finite_or_refused(scan, **options):
+    """The last guard against NaN raises an InputError too, so only the causes in `REFUSALS` pass."""
+    try:
+        volume = cs.reconstruct(scan, backend="cpu", **{"settings": QUICK} | options).volume
+    except cs.InputError as error:
+        if not re.search("|".join(REFUSALS), str(error)):
+            raise
+    else:
+        assert np.isfinite(volume).all()
 
 
 @pytest.fixture(autouse=True)
@@ -59,9 +72,7 @@ def capped(lung_result):
 def test_no_scan_gives_nan(content, shape, arc_deg, scale, spectrum, options):
     geometry = cs.ConeBeam(circle(shape[0], arc_deg, shape[1:], 4).vectors * scale, shape[1:])
     scan = cs.Scan(CONTENTS[content](np.random.default_rng(0), shape), geometry, spectrum)
-    with contextlib.suppress(cs.InputError):
-        result = cs.reconstruct(scan, backend="cpu", **{"settings": QUICK} | options)
-        assert np.isfinite(result.volume).all()
+    finite_or_refused(scan, **options)
 
 
 @settings(max_examples=40)
@@ -71,9 +82,13 @@ def test_no_trajectory_gives_nan(seed, views, disorder):
     vectors = circle(views, shape=(10, 12), pixel_mm=8).vectors + disorder * rng.normal(size=(views, 12)) * np.repeat(
         [100, 0.2], 6
     )
-    with contextlib.suppress(cs.InputError):
-        scan = cs.Scan(blob((views, 10, 12)), cs.ConeBeam.from_vectors(vectors, (10, 12)), TUBE)
-        assert np.isfinite(cs.reconstruct(scan, backend="cpu", settings=QUICK).volume).all()
+    finite_or_refused(cs.Scan(blob((views, 10, 12)), cs.ConeBeam.from_vectors(vectors, (10, 12)), TUBE))
+
+
+def test_a_volume_with_nan_is_stopped_and_is_no_accepted_refusal(monkeypatch):
+    monkeypatch.setattr("cbct_splat.pipeline.job.fdk_volume", lambda scan, grid, *_: np.full(grid.shape, np.nan))
+    with pytest.raises(cs.InputError, match="range of float32"):
+        finite_or_refused(cs.Scan(blob((9, 7, 9)), circle(9, shape=(7, 9))), method="fdk")
 
 
 ABSURD = {
