@@ -10,6 +10,10 @@ import numpy as np
 from cbct_splat.errors import InputError
 from cbct_splat.geometry import ConeBeam
 from cbct_splat.grid import Grid
+from cbct_splat.messages import warn
+
+MISSING_DIRECTIONS = 0.05  # a point that lacks this share of its directions is streaked
+UNMEASURED = 0.25  # of the radius: less is the rim, which any slight offset of the axis costs
 
 
 def _ease(x: np.ndarray) -> np.ndarray:
@@ -138,6 +142,37 @@ class Orbit:
         own = trust(angles, fans) + 1e-12
         return steps[:, None] * own / (own + trust(angles + np.pi + 2 * fans, -fans))
 
+    @property
+    def radius_mm(self) -> float:
+        """Of the scanned cylinder."""
+        return float(np.median(self.radii) * np.sin(np.abs(self.upright()._fan_limits()).max()))
+
+    def unmeasured_share(self, radius_mm: float | None = None) -> float:
+        """The share of the scanned cylinder's radius, or of another, at which no ray covers some of the directions."""
+        if len(self.geometry) < 3 or not self.is_planar or self._gaps()[2]:
+            return 0.0
+        arc = np.radians(self.arc_deg)
+        sines = np.linspace(0, (radius_mm or self.radius_mm) / np.median(self.radii), 100)
+        (low, high), fans = self.upright()._fan_limits(), np.arcsin(np.minimum(sines, 1))
+        # The lines at one distance from the axis fill a turn, of which each side of the detector covers one arc.
+        between_arcs = np.maximum(np.pi + 2 * fans - arc, 0) + np.maximum(np.pi - 2 * fans - arc, 0)
+        unseen = np.where(fans <= min(-low, high), between_arcs, 2 * np.pi - arc)
+        return float(np.mean(unseen > 2 * np.pi * MISSING_DIRECTIONS))
+
+    def warn_if_unmeasured(self, radius_mm: float | None = None) -> None:
+        """Say so if the arc is too short for this detector."""
+        if (share := self.unmeasured_share(radius_mm)) < UNMEASURED:
+            return
+        low, high = np.degrees(self.upright()._fan_limits())
+        is_offset = bool(min(-low, high) < (1 - UNMEASURED / 2) * max(-low, high))
+        part = "" if share == 1 else f"the outer {share:.0%} of the radius of "
+        needed = "a full turn" if is_offset else f"at least {math.ceil(180 + high - low)} degrees"
+        warn(
+            f"an arc of {self.arc_deg:.0f} degrees{' with an offset detector' * is_offset} leaves directions "
+            f"unmeasured in {part}the scanned cylinder, where the volume will be streaked and its values wrong: "
+            f"scan {needed}, or check the angles and the offsets"
+        )
+
     def check_plausible(self) -> None:
         """Refuse a scan whose numbers can only come from a slip of units or of columns."""
         if len(self.geometry) >= 3 and self.is_planar:
@@ -167,11 +202,10 @@ class Orbit:
         if self.is_sideways:
             return self.upright().field_of_view()
         rows, columns = self.geometry.detector_shape
-        radius = np.median(self.radii) * np.sin(np.abs(self._fan_limits()).max())
         rays = self.geometry.rays(np.array([-0.5, rows - 0.5]), (columns - 1) / 2)
         reach = self.radii[:, None] ** 2 / np.einsum("vrx,vx->vr", rays, self.inward)
         heights = (self.geometry.sources - self.centre) @ self.axis + (reach * (rays @ self.axis)).T
-        size = np.ptp(heights) * np.abs(self.axis) + 2 * radius * np.sqrt(np.maximum(1 - self.axis**2, 0))
+        size = np.ptp(heights) * np.abs(self.axis) + 2 * self.radius_mm * np.sqrt(np.maximum(1 - self.axis**2, 0))
         voxel = float(self.geometry.pixel_at(self.centre).min())
         centre = self.centre + self.axis * (heights.max() + heights.min()) / 2
         shape = tuple(max(math.ceil(side / voxel - 0.01), 1) for side in size[::-1])

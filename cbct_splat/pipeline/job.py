@@ -36,6 +36,7 @@ from cbct_splat.io.result_folder import load
 from cbct_splat.io.scan_name import without_folders
 from cbct_splat.memory import HELD_SHARE
 from cbct_splat.messages import collected
+from cbct_splat.orbit import Orbit
 from cbct_splat.physics.materials import Material
 from cbct_splat.pipeline.plan import Plan, plan
 from cbct_splat.pipeline.splat import Splat
@@ -72,6 +73,7 @@ class Job:
         how = plan(self.scan, self.grid, self.method, self.settings, memory_gb, self.backend, earlier)
         with ExitStack() as stack:
             warnings = stack.enter_context(collected(self.scan.warnings))
+            Orbit.of(self.scan.geometry).warn_if_unmeasured()
             own = Path(tempfile.mkdtemp(prefix="cbct-splat-")) if how.streamed and not folder else None
             if own:
                 stack.callback(shutil.rmtree, own, ignore_errors=True)  # on POSIX a mapped volume outlives its name
