@@ -142,7 +142,7 @@ def _listed(recipe: Recipe) -> int | None:
 
 
 def _without_lost_views(sample: Sample, roles: np.ndarray, geometry: ConeBeam) -> np.ndarray:
-    """A lone blank view at an end stays, to be mended like one in the middle."""
+    """A lone blank view at an end stays, to be mended like one in the middle. A lost view is no dark."""
     views, roles = np.flatnonzero(roles == Role.VIEW), roles.copy()
     for run in (np.arange(views[0]), np.arange(views[-1] + 1, len(roles))):
         if len(run) == 1:
@@ -152,7 +152,7 @@ def _without_lost_views(sample: Sample, roles: np.ndarray, geometry: ConeBeam) -
             if (roles[run] == Role.DARK).all() and len(run) > MOST_LOST * len(roles):
                 raise InputError(f"{text}, and are dark: was the scan stopped? Leave them out, and their angles too")
             warn(f"{text}, so they are left out with their angles. If the angles are for the views alone, list them")
-    return roles
+    return roles if Role.FLAT in roles else np.where(roles == Role.DARK, Role.UNUSED, roles)
 
 
 def _geometry_of_views(recipe: Recipe, sample: Sample, views: np.ndarray, notes: dict[str, str]) -> ConeBeam:
@@ -203,5 +203,7 @@ def sort_frames(recipe: Recipe, sample: Sample) -> Frames:
         geometry = _geometry_of_views(recipe, sample, views, notes)
     _check_seams(sample, views, geometry)
     if len(views) < stack.count:
-        notes["among the images"] = f"{np.sum(roles == Role.FLAT)} flats and {np.sum(roles == Role.DARK)} darks"
+        notes["among the images"] = ", ".join(
+            f"{np.sum(roles == role)} {role.name.lower()}" for role in Role if role != Role.VIEW and role in roles
+        )
     return Frames(roles, geometry, notes)

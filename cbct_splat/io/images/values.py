@@ -128,8 +128,7 @@ def check_ceiling(name: str, counts: np.ndarray) -> np.ndarray:
     counts = np.nan_to_num(counts, posinf=0, neginf=0)
     ceiling, nothing = counts.max(), np.zeros(counts.shape[1:], bool)
     full = counts == ceiling
-    solid = ndimage.minimum_filter1d(full, 5)  # noise that only touches the ceiling leaves holes
-    if full.all() or solid.sum() < 0.5 * full.sum() or not _is_noisy(counts):
+    if full.all() or full.mean() < 0.005 or not _is_noisy(counts):
         return nothing
     stuck, rest = full.all(axis=0), counts[~full]
     top = np.quantile(rest, 0.99)
@@ -138,7 +137,8 @@ def check_ceiling(name: str, counts: np.ndarray) -> np.ndarray:
     is_small = top < 0.95 * ceiling and stuck.mean() < MOST_HOT
     if (has_other_air or is_small) and 0.98 * full.mean() < stuck.mean() < 0.5:
         return stuck
-    if solid.mean() > SATURATED_SHARE:
+    solid = ndimage.minimum_filter1d(full, 5)  # noise that only touches the ceiling leaves holes
+    if solid.mean() > max(SATURATED_SHARE, 0.5 * full.mean()):
         warn(
             f"{full.mean():.0%} of the pixels in {name} are saturated at {ceiling:g}, so thin parts are lost and the "
             "rest reads too low: scan again with a shorter exposure or a filter"
