@@ -240,6 +240,19 @@ def test_hdf5_whose_data_are_in_other_files(tmp_path, views, read):
             read(f"scan.h5/{name}")
 
 
+def test_hdf5_whose_images_are_a_link(tmp_path, views, read):
+    with h5py.File(tmp_path / "frames.h5", "w") as file:
+        file["frames"] = np.r_[views[:30], flats(9), views[30:]]
+    with h5py.File(tmp_path / "scan.nxs", "w") as file:
+        file["entry/detector/data"] = h5py.ExternalLink("frames.h5", "frames")
+        file["entry/detector/image_key"] = np.repeat([0, 1, 0], [30, 9, 30])
+        file["entry/data/data"] = h5py.SoftLink("/entry/detector/data")
+    assert_is(read("scan.nxs"), views, atol=0.012)
+    (tmp_path / "frames.h5").unlink()
+    with pytest.raises(cs.InputError, match=r"frames\.h5, which is missing"):
+        read("scan.nxs/entry/detector/data")
+
+
 @pytest.mark.parametrize("angles", ["arc_deg = 360", 'angles_deg = "scan.nxs/entry/sample/rotation_angle"'])
 def test_an_image_key_marks_flats_and_darks(tmp_path, views, read, angles):
     with h5py.File(tmp_path / "scan.nxs", "w") as file:

@@ -30,7 +30,7 @@ def _references(sources: Sequence[Path], role: Role, stack: Stack, frames: Frame
         yield from ((stack, int(index)) for index in np.flatnonzero(frames.roles == role))
     for source in sources:
         with ExitStack() as files:
-            own = open_file(source, files)
+            own = open_file(source, files, len(sources) > 1)
             if own.shape != stack.shape:
                 raise InputError(
                     f"the {role.name.lower()}s have the shape {own.shape} ({source}), but the projections {stack.shape}"

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,8 @@ _READERS: dict[str, Callable[[Path], Recipe]] = {
 OVERRIDES = (*CIRCLE, "angles_deg", "white_level", *TUBE, "spectrum")
 
 
-def _matches(path: Path, pattern: str) -> bool:
-    return Path(path.name.lower()).match(pattern) and not path.name.startswith(".")
+def _matches(name: str, pattern: str) -> bool:
+    return fnmatchcase(name, pattern) and not name.startswith(".")
 
 
 def is_scan_file(path: Path) -> bool:
@@ -54,11 +55,11 @@ def find_recipe(path: Path) -> Recipe:
     """The recipe in a scanner's file, or in the folder that holds it."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
-    entries = sorted(path.iterdir(), key=natural_order) if path.is_dir() else [path]
+    entries = list(path.iterdir()) if path.is_dir() else [path]
     failure = None
     for pattern, read in _READERS.items():
         recipes = {}
-        for entry in (entry for entry in entries if _matches(entry, pattern)):
+        for entry in sorted((entry for entry in entries if _matches(entry.name.lower(), pattern)), key=natural_order):
             try:
                 recipes[entry] = read(entry)
             except InputError as error:

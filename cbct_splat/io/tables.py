@@ -68,14 +68,14 @@ def _array_table(source: Path, ndim: int) -> Table:
     try:
         with ExitStack() as files:
             is_dataset = hdf5.is_hdf5(source)
-            array = hdf5.open_dataset(source, files, ndim)[0] if is_dataset else np.load(source, mmap_mode="r")
+            array = hdf5.open_dataset(source, files, ndim).dataset if is_dataset else np.load(source, mmap_mode="r")
             if array.ndim not in (1, 2) or not 0 < array.nbytes <= LARGEST_TEXT_BYTES or array.dtype.kind not in "uif":
                 raise InputError(f"{source} is no table of numbers: it is {array.shape} of {array.dtype}")
             units = np.ravel(array.attrs.get("units", array.attrs.get("unit", [])) if is_dataset else [])
             values = np.array(array[()], float).reshape(len(array), -1)
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, EOFError) as error:
+    except (OSError, ValueError, KeyError, EOFError, AttributeError) as error:
         raise InputError(f"cannot read {source}: {error}") from error
     return Table([str(unit).lower() for unit in units[:1]] * (values.shape[1] == 1), values)
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,13 @@ from cbct_splat.errors import InputError
 from cbct_splat.io.images.stack import Role
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".nxs", ".nx")
+_INSIDE = re.compile("|".join(map(re.escape, SUFFIXES)), re.IGNORECASE)
 
 
 def file_of(source: Path) -> Path:
     """The file itself, where `source` names a dataset inside one."""
-    return next((each for each in source.parents if each.suffix.lower() in SUFFIXES and not each.is_dir()), source)
+    parents = source.parents if _INSIDE.search(str(source)) else ()  # which are slow to make, for thousands of TIFFs
+    return next((each for each in parents if each.suffix.lower() in SUFFIXES and not each.is_dir()), source)
 
 
 def is_hdf5(source: Path) -> bool:
@@ -27,42 +30,61 @@ def is_hdf5(source: Path) -> bool:
 
 def _names(file: Any) -> list[str]:
     found: list[str] = []
-    file.visit(found.append)
+    file.visit_links(found.append)
     return found
 
 
-def open_dataset(source: Path, files: ExitStack, ndim: int) -> tuple[Any, list[Path]]:
-    """The dataset that `source` names, or the file's only one of `ndim` axes; and the other files with its data."""
+class Opened(NamedTuple):
+    dataset: Any
+    group: Any  # that lists it, which a link may place in another file than its data
+    linked: list[Path]  # the files that hold its data
+
+
+def _name_in(file: Any, source: Path, ndim: int) -> str:
+    import h5py
+
+    path = file_of(source)
+    if isinstance(file.get(name := source.relative_to(path).as_posix()), h5py.Dataset):
+        return name
+    if source != path and isinstance(link := file.get(name, getlink=True), h5py.ExternalLink):
+        raise InputError(f"{source} is a link into {link.filename}, which is missing or lacks {link.path}")
+    names = list({item: name for name in _names(file) if getattr(item := file.get(name), "ndim", 0) == ndim}.values())
+    if source != path or len(names) != 1:
+        raise InputError(
+            f"name a dataset of {path}, as in {path.name}/{names[0] if names else 'exchange/data'}; "
+            f"its {ndim}D ones: {', '.join(names[:20]) or 'none'}"
+        )
+    return names[0]
+
+
+def open_dataset(source: Path, files: ExitStack, ndim: int) -> Opened:
+    """The dataset that `source` names, or the file's only one of `ndim` axes."""
     import h5py
     import hdf5plugin  # noqa: F401  (it registers LZ4, bitshuffle, Blosc and other filters)
 
-    path = file_of(source)
-    file, name = files.enter_context(h5py.File(path, "r")), source.relative_to(path).as_posix()
-    if not isinstance(file.get(name), h5py.Dataset):
-        names = [name for name in _names(file) if getattr(file[name], "ndim", 0) == ndim]
-        if source != path or len(names) != 1:
-            raise InputError(
-                f"name a dataset of {path}, as in {path.name}/{names[0] if names else 'exchange/data'}; "
-                f"its {ndim}D ones: {', '.join(names[:20]) or 'none'}"
-            )
-        name = names[0]
-    access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+    file = files.enter_context(h5py.File(file_of(source), "r"))
+    name, access = _name_in(file, source, ndim), h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
     if file[name].external:  # raw data lie beside the file, wherever the program was started
         access.set_efile_prefix(b"${ORIGIN}")
     dataset = h5py.Dataset(h5py.h5d.open(file.id, name.encode(), access), readonly=True)
-    home = Path(dataset.file.filename)  # another file, if the name is a link
+    home = Path(dataset.file.filename)
     if dataset.is_virtual:
-        return dataset, [home, *_virtual_sources(dataset, home)]
-    if dataset.external:
-        return dataset, [home, *_raw_files(dataset, home)]
+        linked = _virtual_sources(dataset, home)
+    elif dataset.external:
+        linked = _raw_files(dataset, home)
+    else:
+        linked = []
+        _require_chunks(source, dataset)
+    return Opened(dataset, file[name.rpartition("/")[0] or "/"], [home, *linked])
+
+
+def _require_chunks(source: Path, dataset: Any) -> None:
+    if not dataset.id.get_storage_size():
+        raise InputError(f"{source} is empty: its data were never written")
     if dataset.chunks:
         chunks = math.prod(-(-length // step) for length, step in zip(dataset.shape, dataset.chunks, strict=True))
-        if (written := dataset.id.get_num_chunks()) < chunks:
-            raise InputError(
-                f"{source} is not whole: {chunks - written} of its {chunks} chunks were never written. "
-                "Was the scan stopped?"
-            )
-    return dataset, [home]
+        if (lost := chunks - dataset.id.get_num_chunks()) > 0:
+            raise InputError(f"{source} is not whole: {lost} of its {chunks} chunks were never written")
 
 
 def _virtual_sources(dataset: Any, home: Path) -> list[Path]:
@@ -96,16 +118,14 @@ def _raw_files(dataset: Any, home: Path) -> list[Path]:
     return found
 
 
-def stated_roles(dataset: Any, count: int) -> np.ndarray | None:
-    """From the image_key beside the images, or else from the file's only one of their length."""
-    keys = dataset.parent.get("image_key")
-    if keys is None:
-        named = [dataset.file[name] for name in _names(dataset.file) if Path(name).name == "image_key"]
-        if len(named := [each for each in named if each.shape == (count,)]) != 1:
+def stated_roles(group: Any, count: int) -> np.ndarray | None:
+    """From the image_key in the images' group, or else from the first of their length in the file."""
+    if (keys := group.get("image_key")) is None:
+        named = (group.file.get(name) for name in _names(group.file) if Path(name).name == "image_key")
+        if (keys := next((each for each in named if getattr(each, "shape", None) == (count,)), None)) is None:
             return None
-        keys = named[0]
     if keys.size != count:
-        raise InputError(f"{dataset.file.filename} has {keys.size} values of image_key for {count} images")
+        raise InputError(f"{group.file.filename} has {keys.size} values of image_key for {count} images")
     roles = np.ravel(keys[()])
     control = keys.parent.get("image_key_control")  # where -1 marks the views that are taken again for alignment
     if control is not None and control.size == count:

@@ -30,9 +30,9 @@ def open_file(source: Path, files: ExitStack, is_one_of_many: bool = False) -> S
     """The images in one file, or in a dataset inside one. `files` closes what stays open."""
     with naming(source):
         if hdf5.is_hdf5(source):
-            dataset, linked = hdf5.open_dataset(source, files, 3)
+            dataset, group, linked = hdf5.open_dataset(source, files, 3)
             stack = _of_array(source, dataset)
-            roles, fills = hdf5.stated_roles(dataset, stack.count), (0, dataset.fillvalue)
+            roles, fills = hdf5.stated_roles(group, stack.count), (0, dataset.fillvalue)
             stack = replace(stack, stated_roles=roles, fill_values=fills, linked=linked)
         elif source.suffix.lower() == ".npy":
             stack = _of_array(source, np.load(source, mmap_mode="r", allow_pickle=False))

@@ -83,7 +83,7 @@ def _refuse_others(names: Sequence[str]) -> None:
             cure = f'list it as in {role.name.lower()}s = "{pattern}", or ' * (role in (Role.FLAT, Role.DARK))
             raise InputError(
                 f"the pattern of the projections also matches {own[0]}, which is not named like the {len(views)} "
-                f"from {views[0]} on: {cure}narrow the pattern"
+                f"from {views[0]} on: {cure}narrow the pattern, or list one for each part"
             )
 
 

@@ -83,7 +83,7 @@ def _count(source: Path, lengths: list[int]) -> int:
             f"{source} holds {' x '.join(map(str, longer))} images, such as channels of each view: "
             "save the projections alone"
         )
-    return math.prod(lengths)
+    return math.prod(longer)
 
 
 def _ome_series(source: Path, tiff: Any, pages: list[Any]) -> list[tuple[str, list[Any]]]:
@@ -103,8 +103,8 @@ def _described_series(source: Path, tiff: Any, pages: list[Any]) -> list[tuple[s
     found, start = [], 0
     while start < len(pages):
         count = _count(source, _stated_axes(tiff, pages[start]) if pages[start].description else [])
-        if start == 0 and count > len(pages):
-            raise _cut_short(source, f"it lists {count} images and holds {len(pages)}")
+        if start + count > len(pages):
+            raise _cut_short(source, f"it lists {start + count} images and holds {len(pages)}")
         if pages[0].imagej_description and 1 < count < len(pages):
             raise InputError(f"{source} lists {count} images and holds {len(pages)}: save the projections alone")
         name = re.search(r'"name": "([^"]*)"', pages[start].description)
