@@ -264,7 +264,12 @@ def test_an_image_key_marks_flats_and_darks(tmp_path, views, read, angles):
 
 def test_flats_and_darks_in_several_stacks(tmp_path, views, read):
     gain = np.random.default_rng(1).uniform(0.8, 1.2, SHAPE).astype("f4")
-    tifffile.imwrite(tmp_path / "flat_after.tif", np.repeat([DARK + gain * (WHITE + 600)], 5, 0))
+    tifffile.imwrite(
+        tmp_path / "flat_after.tif",
+        np.repeat([DARK + gain * (WHITE + 1000)], 3, 0),
+        photometric="rgb",
+        planarconfig="separate",
+    )
     tifffile.imwrite(tmp_path / "flat_before.tif", DARK + gain * (WHITE - 1000))
     np.save(tmp_path / "white.npy", np.repeat([DARK + gain * (WHITE - 1000)], 2, 0))
     for number in (1, 2):

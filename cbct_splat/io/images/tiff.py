@@ -189,6 +189,12 @@ def open_tiff(source: Path, files: ExitStack, is_one_of_many: bool) -> Stack:
         raise _cut_short(source, "it lists no image")
     pages = _without_previews(listed)
     first = pages[0]
+    if len(pages) == 1 and first.axes == "SYX" and first.shaped_description:  # how tifffile stores 3 or 4 images
+        planes = _of_pages(source, tiff, [("", pages)]).load(0)
+        stack = Stack(
+            len(planes), planes.shape[1:], planes.dtype, names_in(source, len(planes)), lambda k: planes[k].copy()
+        )
+        return _as_shown(stack, tiff, first)
     if first.ndim != 2:
         raise InputError(f"{source} is a colour image or a volume: projections have one value a pixel")
     count = math.prod(_stated_axes(tiff, first))

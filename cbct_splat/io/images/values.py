@@ -16,8 +16,7 @@ OPAQUE = 0.2  # of the brightest: a collimator's shadow or a dead margin reads l
 OVERBRIGHT = 1.2  # of the open beam: no sample lets through more
 SATURATED_SHARE = 0.02  # of the pixels
 MOST_HOT = 0.2  # of the pixels
-EVEN_NOISE = 7.0  # the median size of Gaussian noise is 5.4 times its lowest decile
-FULL_SCALES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+LEAST_NOISE = 3e-4  # of the highest value: no detector is quieter
 
 
 def _outline(shape: np.ndarray) -> tuple[float, bool, bool]:
@@ -107,17 +106,26 @@ def check_line_integrals(name: str, some: np.ndarray) -> None:
         check_polarity(name, np.exp(-some), True, "values")
 
 
+def _is_full_scale(count: float) -> bool:
+    """Of a converter, whose bits may have been shifted up."""
+    return any(2**bits - 2 ** (bits - 8) <= count < 2**bits for bits in (8, 10, 12, 14, 15, 16))
+
+
 def _is_noisy(counts: np.ndarray) -> bool:
-    """Whether the values below the highest hold photon noise. Fine detail is as rough, but not so evenly."""
+    """Whether the values below the highest hold photon noise. Fine detail is as rough, but not so evenly.
+
+    It takes more to believe it if the highest value is not that of a converter.
+    """
+    fewest, even = (100, 7.0) if _is_full_scale(counts.max()) else (1000, 6.2)  # Gaussian noise gives 5.4
     rough = np.where((counts < counts.max()) & (counts > 0.02 * counts.max()), counts, np.nan).astype(float)
     root = np.sqrt(rough)  # in which that noise has one size
     for axis in (axis for axis in (1, 2) if counts.shape[axis] > 4):
         rough, root = (np.diff(each, 4, axis=axis) / 70**0.5 for each in (rough, root))
-    if (known := np.isfinite(root)).sum() < 100:
+    if (known := np.isfinite(root)).sum() < fewest:
         return False
     low, middle = np.quantile(np.abs(root[known]), [0.1, 0.5])
-    rounding = 0.5 if counts.max() % 1 == 0 and counts.max() > 1 else 1e-4 * counts.max()
-    return bool(np.median(np.abs(rough[known])) > rounding and middle < EVEN_NOISE * low)
+    least = max(LEAST_NOISE * counts.max(), 0.5 * (counts.max() > 100))  # and above the rounding of counts
+    return bool(np.median(np.abs(rough[known])) > least and middle < even * low)
 
 
 def check_ceiling(name: str, counts: np.ndarray) -> np.ndarray:
@@ -149,5 +157,5 @@ def check_ceiling(name: str, counts: np.ndarray) -> np.ndarray:
 def check_flat(name: str, flat: np.ndarray, counts: np.ndarray) -> None:
     """Warns if it is mostly at the end of a converter's range, where the views in `counts` are not."""
     ceiling = np.median(flat)
-    if ceiling in FULL_SCALES and ceiling == flat.max() and np.median(counts) < ceiling and _is_noisy(counts):
+    if _is_full_scale(ceiling) and ceiling == flat.max() and np.median(counts) < ceiling and _is_noisy(counts):
         warn(f"the flats ({name}) are saturated at {ceiling:g}: take them again with a shorter exposure")
