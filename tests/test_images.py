@@ -290,7 +290,7 @@ def test_margins_that_are_dead_in_the_flats_are_filled_in(tmp_path, views, read)
 @pytest.mark.parametrize("angles", ["arc_deg = 360", "angle_step_deg = 6", f"angles_deg = {ANGLES.tolist()}"])
 def test_flats_and_darks_at_the_ends_of_a_stack(read, scene, angles):
     views = counts(light(scene))
-    stack = np.r_[darks(3), flats(8) + DARK, views + DARK, flats(5) + DARK]
+    stack = np.r_[darks(3), flats(12) + DARK, views + DARK, flats(15) + DARK]
     assert_is(read(stack, "", angles), views, atol=0.015)
 
 

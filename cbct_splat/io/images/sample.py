@@ -9,13 +9,13 @@ from cbct_splat.errors import InputError
 from cbct_splat.io.images.stack import Role, Stack
 from cbct_splat.scan import LEAST_LINE_INTEGRAL, bin_means
 
-VIEWS = 7  # odd, so that no two are half a turn apart
+VIEWS = 7  # enough to outvote one that is blank
 SIDE, THUMBNAIL_SIDE = 256, 64  # the most pixels
 
 
 def spread_over(views: np.ndarray) -> np.ndarray:
-    """Some of `views`, evenly spaced and away from the ends."""
-    return views[np.unique(((np.arange(VIEWS) + 0.5) * len(views) / VIEWS).astype(int))]
+    """Some of `views`, evenly spaced over their middle half, as the ends may be flats."""
+    return views[np.unique((np.linspace(0.25, 0.75, VIEWS) * len(views)).astype(int))]
 
 
 def thinned(image: np.ndarray) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 from scipy import ndimage
 
@@ -14,6 +16,11 @@ SIDE_SHARE = 1 / 32  # of the columns, on each side: where air is, if it is anyw
 LEVEL_SHARE = 0.08  # of the pixels: so many at one value are a background
 OPAQUE = 0.2  # of the brightest: a collimator's shadow or a dead margin reads less
 OVERBRIGHT = 1.2  # of the open beam: no sample lets through more
+AIR_ERROR = 0.1  # of the open beam: how far air may be from it
+VIGNETTING = 1.15  # a middle that is only so much brighter than the sides may be the beam's own
+CLEAR = 0.02  # of the contrast: the least difference that counts
+NARROWEST_FIELD = 0.6  # of the width, between a collimator's blades
+FEWEST_COLUMNS = 8  # that have sides and a middle
 SATURATED_SHARE = 0.02  # of the pixels
 MOST_HOT = 0.2  # of the pixels
 LEAST_NOISE = 3e-4  # of the highest value: no detector is quieter
@@ -63,41 +70,54 @@ def _background_is_dark(shape: np.ndarray, sides: np.ndarray) -> bool:
     return bool(is_level and np.quantile(shape, 0.005) > -2 * width)
 
 
-def check_polarity(name: str, light: np.ndarray, is_logged: bool, air_from: str) -> None:
-    """Refuses views in which the sample is brighter than the air beside it, or warns if that is only likely.
-
-    `light` is their transmission, which is only relative without `air_from`. Within a sample that is wider than the
-    detector a cavity is bright too, but no brighter than air.
-    """
-    light = light[..., np.isfinite(light).any(axis=(0, 1))]
-    light = light[:, np.isfinite(light).any(axis=(0, 2))]
-    if not light.size or (columns := (light := averaged(np.nan_to_num(light.astype(float), posinf=0))).shape[2]) < 8:
-        return
+def _is_inverted(light: np.ndarray, air_from: str) -> Literal["surely", "likely", ""]:
+    """Within a sample that is wider than the detector a cavity is bright too, but no brighter than air."""
+    columns = light.shape[2]
     edge = max(int(SIDE_SHARE * columns), 1)
     sides, middle = np.r_[:edge, -edge:0], light[..., columns // 3 : -columns // 3].mean()
-    ground = min(np.median(light[..., :edge]), np.median(light[..., -edge:]))
+    ground, other_side = sorted([np.median(light[..., :edge]), np.median(light[..., -edge:])])
     beside, (darkest, brightest) = light[..., sides].mean(), np.quantile(light, [0.02, 0.99])
-    if brightest <= max(ground, 0) or middle - beside <= 0.02 * (brightest - darkest) or middle < 1.02 * beside:
-        return
+    if brightest <= max(ground, 0) or middle - beside <= CLEAR * max(brightest - darkest, beside):
+        return ""
     shape = (light - ground) / (brightest - ground)
     width, moves, is_domed = _outline(shape)
     may_be_framed = ground < OPAQUE * brightest and not moves
-    if may_be_framed and not is_domed and width > 0.6:
-        return
+    if may_be_framed and not is_domed and width > NARROWEST_FIELD:
+        return ""
     is_dark = _background_is_dark(shape, shape[..., sides])
-    is_possible = bool(air_from) and brightest < OVERBRIGHT and ground > 0.02 * brightest
+    is_overbright = bool(air_from) and brightest > OVERBRIGHT
+    is_possible = bool(air_from) and not is_overbright and ground > CLEAR * brightest
+    adds_light = is_overbright and darkest > 1 - AIR_ERROR  # nothing absorbs, or else the flats are of less exposure
+    if (is_dark and not is_possible and not may_be_framed) or (adds_light and is_dark):
+        return "surely"
+    stands_out = middle > VIGNETTING * beside and (_first_edges_rise(light) or _moving_parts_are_bright(light))
+    signs = (
+        is_dark and (air_from == "white_level" or not is_possible),
+        adds_light and (middle > other_side or ground < 1 + AIR_ERROR),
+        stands_out and (is_overbright or not air_from),
+    )
+    return "likely" if any(signs) else ""
+
+
+def check_polarity(name: str, light: np.ndarray, is_logged: bool, air_from: str) -> None:
+    """Refuses views in which the sample is brighter than the air beside it, or warns if that is only likely.
+
+    `light` is their transmission, which is only relative unless `air_from` names what gave the level of air.
+    """
+    light = light[..., np.isfinite(light).any(axis=(0, 1))]
+    light = light[:, np.isfinite(light).any(axis=(0, 2))]
+    light = averaged(np.nan_to_num(light.astype(float), posinf=0)) if light.size else light
+    if not light.size or light.shape[2] < FEWEST_COLUMNS or not (verdict := _is_inverted(light, air_from)):
+        return
     text = f"in {name} the sample is brighter than the air beside it, so the images " + (
         "are not -log(I / I0): is their sign wrong, or are they transmissions or intensities?"
         if is_logged
         else 'are not intensities. Are they inverted? For -log(I / I0), unscaled, set values = "line-integrals".'
     )
     text += " If no air is in sight, give flats or a white_level" * (not air_from)
-    if (is_dark and not is_possible and not may_be_framed) or (air_from and darkest > 0.9 and brightest > OVERBRIGHT):
+    if verdict == "surely":
         raise InputError(text)
-    is_likely = middle > 1.15 * beside and (_first_edges_rise(light) or _moving_parts_are_bright(light))
-    is_likely &= not air_from or brightest > OVERBRIGHT
-    if (is_dark and (air_from == "white_level" or not is_possible)) or is_likely:
-        warn(f"it seems that {text}")
+    warn(f"it seems that {text}")
 
 
 def check_line_integrals(name: str, some: np.ndarray) -> None:
