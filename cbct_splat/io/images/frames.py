@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from cbct_splat.errors import InputError
 from cbct_splat.geometry import ConeBeam
@@ -18,6 +19,7 @@ from cbct_splat.messages import warn
 DARK_SHARE = 0.25  # of the views' light: the largest offset of a detector
 FAINTEST = 0.002  # line integral: images that differ by less are alike
 OWN_EDGES = 0.15  # the most that a flat brings to its difference from a view, by its noise
+TREND_PX = 11  # of a thumbnail
 MOST_LOST = 0.05  # of the views: a longer run of darkness is a scan that was stopped
 # Distances between images, in units of that between neighbours in the scan.
 REPEAT, NEXT, JUMP = 0.5, 1.4, 3.0
@@ -36,7 +38,9 @@ class Frames(NamedTuple):
 
 
 def _slopes(image: np.ndarray) -> np.ndarray:
-    return np.concatenate([np.diff(image, axis=axis).ravel() for axis in (0, 1)])
+    """Less their own trend, in which a shadow would resemble the beam's fall towards the sides."""
+    slopes = [np.diff(image, axis=axis) for axis in (0, 1)]
+    return np.concatenate([(each - ndimage.uniform_filter(each, TREND_PX)).ravel() for each in slopes])
 
 
 def _added_edges(sample: Sample, view: int, flat: int) -> float:

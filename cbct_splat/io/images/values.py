@@ -23,7 +23,9 @@ NARROWEST_FIELD = 0.6  # of the width, between a collimator's blades
 FEWEST_COLUMNS = 8  # that have sides and a middle
 SATURATED_SHARE = 0.02  # of the pixels
 MOST_HOT = 0.2  # of the pixels
-LEAST_NOISE = 3e-4  # of the highest value: no detector is quieter
+# Noise is believed from so many pixels on, above this share of the highest value, and up to this ratio of its median
+# size to its lowest decile, which is 5.4 for Gaussian noise.
+NOISE_AT_FULL_SCALE, NOISE_ELSEWHERE = (100, 5e-5, 7.0), (1000, 3e-4, 6.2)
 
 
 def _outline(shape: np.ndarray) -> tuple[float, bool, bool]:
@@ -136,7 +138,7 @@ def _is_noisy(counts: np.ndarray) -> bool:
 
     It takes more to believe it if the highest value is not that of a converter.
     """
-    fewest, even = (100, 7.0) if _is_full_scale(counts.max()) else (1000, 6.2)  # Gaussian noise gives 5.4
+    fewest, quietest, even = NOISE_AT_FULL_SCALE if _is_full_scale(counts.max()) else NOISE_ELSEWHERE
     rough = np.where((counts < counts.max()) & (counts > 0.02 * counts.max()), counts, np.nan).astype(float)
     root = np.sqrt(rough)  # in which that noise has one size
     for axis in (axis for axis in (1, 2) if counts.shape[axis] > 4):
@@ -144,7 +146,7 @@ def _is_noisy(counts: np.ndarray) -> bool:
     if (known := np.isfinite(root)).sum() < fewest:
         return False
     low, middle = np.quantile(np.abs(root[known]), [0.1, 0.5])
-    least = max(LEAST_NOISE * counts.max(), 0.5 * (counts.max() > 100))  # and above the rounding of counts
+    least = max(quietest * counts.max(), 0.5 * (counts.max() > 100))  # and above the rounding of counts
     return bool(np.median(np.abs(rough[known])) > least and middle < even * low)
 
 
