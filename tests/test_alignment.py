@@ -8,6 +8,7 @@ import cbct_splat as cs
 from cbct_splat import Shape
 from cbct_splat.messages import collected
 from cbct_splat.prepare.alignment import Alignment, estimate_alignment
+from cbct_splat.simulation.phantoms import lung
 
 BEAM = cs.Spectrum([35, 70], [1, 1])
 
@@ -19,6 +20,7 @@ def column(material, radius, fill=1.0, centre=(0, 0, 0)):
 BEADS = [Shape.ball("bone", place, 0.06) for place in [(0.24, 0, 0.25), (0, 0.24, -0.22), (-0.2, -0.1, 0.22)]]
 SAMPLES = {
     "block": block("water", "Ti").shapes,
+    "lung": lung().shapes,
     "core": [column("water", 0.35)],
     "tube": [column("Al", 0.4), column("Al", 0.35, fill=0)],
     "wound cell": [column(("Al", "water")[layer % 2], 0.7 - 0.04 * layer) for layer in range(17)],
@@ -86,11 +88,21 @@ def test_the_axis_is_found(sample, geometry):
         ("above the middle", Alignment(4.4), scanner()),
         ("block", Alignment(22), scanner(aside_px=11)),
         ("block", Alignment(0.6, -1.0), scanner(100, shape=(40, 400))),
+        ("lung", Alignment(2.25, -4.5), scanner(50, shape=(50, 100))),
         ("block", Alignment(3, 2, True), scanner().transposed()),
         ("block", Alignment(3, 0, True), scanner()[np.arange(72) * 29 % 72]),
         ("block", Alignment(3, 0, True), scanner(90, 720)),
     ],
-    ids=["direction off the plane", "empty plane", "other side", "wide", "sideways", "interlaced", "two turns"],
+    ids=[
+        "direction off the plane",
+        "empty plane",
+        "other side",
+        "wide",
+        "large roll",
+        "sideways",
+        "interlaced",
+        "two turns",
+    ],
 )
 def test_harder_faults_are_found(sample, fault, stated):
     assert_found(fault, views_of(sample, fault.applied_to(stated)), stated)

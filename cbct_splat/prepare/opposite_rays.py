@@ -167,12 +167,9 @@ class Turn:
     def moved(self, pairs: Pairs, shift: float, roll: float, drift: float = 0.0) -> np.ndarray:
         """The places if the axis is `shift` columns further, the detector rolled, and the sample `drift` rows lower
         at the end than at the start."""
-        row, column, cos, sin = (
-            pairs.places[0] + drift * pairs.times,
-            pairs.places[1] + shift,
-            np.cos(roll),
-            np.sin(roll),
-        )
+        cos, sin, axis = np.cos(roll), np.sin(roll), self.centre[1] + shift - (self.shape[1] - 1) / 2
+        # Both ends rise by what the roll sinks the axis, so that every roll is judged on the same part of the sample.
+        row, column = pairs.places[0] + drift * pairs.times + sin * self.aspect * axis, pairs.places[1] + shift
         turned = np.stack([cos * row - sin * self.aspect * column, cos * column + sin / self.aspect * row])
         return turned + (self.shape[:, None, None] - 1) / 2
 

@@ -16,6 +16,8 @@ FINEST_PX = 0.02  # rays that agree as if they were this far apart agree fully
 LARGEST_DRIFT = 0.05  # of the detector's width
 # Of a slope's power, the rest being noise. Few views can hide what there is of the shift's.
 LEAST_TRUE_SHARES = np.array([0.25, 1e-3, 1e-3])
+TRIED_ROLLS, MUCH_BETTER = 8, 0.8
+ALIASING_PX = 0.03  # by which pixels misplace the rim of a bead, on which that mimics a roll
 LEAST_PAIRS = 4 * GROUPS
 LEAST_VARIANCE = 1e-8  # of the root of the transmission: no scan is more consistent than this
 MOST_WEIGHT = 20  # of one pair, over that of a usual one
@@ -64,6 +66,20 @@ def register(turn: Turn, band: Band, pairs: Pairs, start: np.ndarray, free: np.n
     return replace(match, pose=pose)
 
 
+def rolled_start(turn: Turn, band: Band, pairs: Pairs, start: np.ndarray) -> np.ndarray:
+    """`start`, or the same axis with a much better roll: on fine detail, steps from afar would not reach it."""
+    rolls = np.r_[start[ROLL], np.linspace(-LARGEST_ROLL, LARGEST_ROLL, TRIED_ROLLS)]
+    shifts = start[SHIFT] - (rolls - start[ROLL]) * (turn.centre[0] - (turn.shape[0] - 1) / 2) / turn.aspect
+    places = np.concatenate([turn.moved(pairs, *each) for each in zip(shifts, rolls, strict=True)], axis=2)
+    values, seen = band.read(np.tile(pairs.views, len(rolls)), places)
+    value, seen = values[0].reshape(3, len(rolls), -1).swapaxes(0, 1), seen.reshape(len(rolls), -1)
+    # Each roll is held against the first, on the pairs that both see.
+    squares, both = pairs.difference(value) ** 2, seen & seen[0]
+    ratios = ((squares * both).sum(axis=1) + LEAST_VARIANCE) / (both @ squares[0] + LEAST_VARIANCE)
+    best = np.argmin(np.where((ratios < MUCH_BETTER) & (2 * both.sum(axis=1) > seen[0].sum()), ratios, 1))
+    return np.array([shifts[best], rolls[best], start[DRIFT]])
+
+
 def _linearised(
     turn: Turn, band: Band, pairs: Pairs, pose: np.ndarray, free: np.ndarray
 ) -> tuple[Match, np.ndarray, float] | None:
@@ -96,6 +112,8 @@ def _linearised(
     scatter = np.maximum(
         _jackknife(pairs.groups, pulls, response * jacobian), _sums(pairs.patches, pulls).var(axis=1) * GROUPS
     )
+    jagged = ALIASING_PX * band.step[0] * np.abs(response * pairs.sum(down) / 2)
+    scatter += (_sums(pairs.patches, jagged) ** 2).sum(axis=1)
     variances = scatter + (response @ sloped * FLAT_SLOPE) ** 2 + (response @ dimmed * DIMMING) ** 2
     # The two ends are mirror images, so their slopes along the row cancel and those down it match. The rest is noise.
     stray_along, stray_down = pairs.sum(along), pairs.difference(down) / 2

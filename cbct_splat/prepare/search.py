@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cbct_splat.prepare.opposite_rays import GROUPS, Band, Turn, disagreement_by_shift
-from cbct_splat.prepare.registration import DRIFT, ROLL, SHIFT, Match, register
+from cbct_splat.prepare.registration import DRIFT, ROLL, SHIFT, Match, register, rolled_start
 
 PAIRS = 3000
 LEAST_OVERLAP, LEAST_OVERLAP_PX = 0.05, 4  # from a new axis to the detector's nearer edge; the first is of the width
 MOST_VALLEYS, RIVAL_COST = 3, 3  # valleys are tried up to this many times the cost of the lowest
-ROUND = 8  # noise alone makes views differ up to half as many times more than the smoothed ends of a pair
+ROUND = 8  # a round sample's views differ by under this many times the misfit: noise alone makes it up to 4
 DECISIVE = 4  # a cost this many times lower needs that many times fewer standard errors
 CLEAR, LIKELY = 1.0, 0.6
 RELATED = 0.4  # with a larger disagreement, the two ends do not show the same thing
@@ -83,10 +83,19 @@ class Search:
             for cost, shift in each[:MOST_VALLEYS]
             if cost <= highest
         ]
-        found = [each for turn, shift in starts if (each := self.refined(turn, np.r_[shift, self.stated[1:]]))]
+        found = [each for turn, shift in starts if (each := self.refined(turn, self._start(turn, shift)))]
         home = [each for each in found if each.turn is turns[0] and self.is_near(each.shift, self.stated[SHIFT])]
         first = home[0] if home else self.holding(SHIFT, ROLL, DRIFT).refined(turns[0], self.stated)
         return [first, *(each for each in found if each is not first)] if first else []
+
+    def _start(self, turn: Turn, shift: float) -> np.ndarray:
+        start = np.r_[shift, self.stated[1:]]
+        if not self.free[ROLL]:
+            return start
+        rolled = rolled_start(
+            turn, self.band, turn.pairs(self.band, max(float(turn.overlap(shift)), 1), PAIRS // 6), start
+        )
+        return np.where(self.free, rolled, start)
 
     def _valleys(self, turn: Turn) -> list[tuple[float, float]]:
         """The cost and the shift wherever the rays agree better than to either side, the lowest first."""
@@ -181,17 +190,19 @@ def verdict(central: Search, turns: list[Turn], finer: Band | None, tall: Callab
     is_contradicted = search.is_contradicted(best)
 
     twins = [each for each in found if each.turn is not best.turn and search.is_near(each.shift, best.shift)]
-    twin = min(twins, key=lambda each: each.cost, default=None)
-    if twin and best.lead(twin) < CLEAR and not is_contradicted:
-        lead, is_round = twin.lead(best), search.is_round(best)
-        # A sample that is round in the orbit's plane shows the direction only above and below it.
-        whole = replace(search, band=tall()).holding(SHIFT, DRIFT) if tall else None
-        ours, theirs = (whole and whole.refined(each.turn, best.match.pose) for each in (best, twin))
-        if whole and ours and theirs:
-            lower = min(ours, theirs, key=lambda each: each.cost)
-            lead, is_round = max(lead, theirs.lead(ours)) - ours.lead(theirs), is_round and whole.is_round(lower)
-            is_contradicted = lower.match.disagreement > CONTRADICTION and whole.is_contradicted(lower)
-        if lead >= CLEAR * (2 if is_round else 1):
+    if twins and not is_contradicted:
+        twin = min(twins, key=lambda each: each.cost)
+        best, twin = (best, twin) if best.turn is turns[0] else (twin, best)
+        lead, is_round = twin.lead(best) - best.lead(twin), search.is_round(best)
+        if tall and -CLEAR < lead < CLEAR * (1 + is_round):
+            # A sample that is round in the orbit's plane shows the direction only above and below it.
+            whole = replace(search, band=tall()).holding(SHIFT, DRIFT)
+            ours, theirs = (whole.refined(each.turn, best.match.pose) for each in (best, twin))
+            if ours and theirs:
+                lower = min(ours, theirs, key=lambda each: each.cost)
+                lead, is_round = max(lead, theirs.lead(ours)) - ours.lead(theirs), is_round and whole.is_round(lower)
+                is_contradicted = lower.match.disagreement > CONTRADICTION and whole.is_contradicted(lower)
+        if lead >= CLEAR * (1 + is_round):  # on a round sample, only noise is likely to lean either way
             best = twin
         elif lead >= LIKELY and not is_round:
             rival = rival or twin
