@@ -56,9 +56,7 @@ class Calibration:
 
     def applied_to(self, scan: Scan) -> Scan:
         """The scan without its scatter, and with the true spectrum."""
-        if self.scatter:
-            scan = scan.mapped(lambda images, _: self.scatter.removed(images, scan.geometry))
-        return replace(scan, spectrum=self.spectrum)
+        return replace(self.scatter.removed_from(scan), spectrum=self.spectrum)
 
     def check_suits(self, spectrum: Spectrum | None) -> None:
         """Refuse a scan that says that it was taken at another voltage, or behind another filter."""

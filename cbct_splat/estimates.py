@@ -11,11 +11,11 @@ from cbct_splat.physics.materials import material
 from cbct_splat.scan import Scan
 
 LEAST_NOISE = 3e-4  # no model is better than this, even on data without noise
+LEAST_CEILING = 1.0  # no detector clips with a third of the light left
 
 
 def _sample(scan: Scan) -> np.ndarray:
-    views = int(np.clip(2**19 / math.prod(scan.geometry.detector_shape), 2, 16))
-    return to_host(scan.projections[:: -(-len(scan.geometry) // views)]).astype(np.float32)
+    return to_host(scan.sample(int(np.clip(2**19 / math.prod(scan.geometry.detector_shape), 2, 16))))
 
 
 def estimate_noise(scan: Scan) -> float:
@@ -34,13 +34,21 @@ def estimate_noise(scan: Scan) -> float:
     return min(max(1.4826 * typical, LEAST_NOISE), 1.0)
 
 
+def clipping_level(images: Array) -> float | None:
+    """The largest value, if too many pixels share it for chance. It shows only before they are corrected or binned."""
+    top = float(images.max())
+    return top if top > LEAST_CEILING and int((images == top).sum()) > max(1e-4 * images.size, 16) else None
+
+
+def starvation_level(noise: float) -> float:
+    """The -log T from which a ray has under four photons."""
+    return -2 * math.log(2 * noise)
+
+
 def estimate_ceiling(scan: Scan, noise: float) -> float:
-    """The -log T from which rays are starved: under four photons, or clipped at the largest value of the scan."""
-    values, starved = _sample(scan), -2 * np.log(2 * noise)
-    top = float(values.max())
-    return float(
-        min(starved, top) if top > 1 and (values == top).mean() > 1e-4 and (values == top).sum() > 16 else starved
-    )
+    """The -log T from which rays are starved or clipped. A scan that carries no ceiling is searched for one."""
+    clipped = clipping_level(_sample(scan)) if scan.ceiling is None else scan.ceiling
+    return min(starvation_level(noise), math.inf if clipped is None else clipped)
 
 
 def _values_above(volume: Array, least: float) -> np.ndarray:

@@ -31,7 +31,8 @@ def batches(geometry: ConeBeam, pixels: int = 2**20) -> Iterator[slice]:
 class Scan:
     """`projections` are -log(I / I0), (view, row, column), in a NumPy or CuPy array, or on disk.
 
-    `grid` is the default grid.
+    `grid` is the default grid. The pixels that read `ceiling` or more are clipped: the object is at least that opaque.
+    This is their mask, which takes no memory, and which `corrected` and `binned` carry over.
     """
 
     projections: Array
@@ -40,6 +41,7 @@ class Scan:
     grid: Grid | None = None
     notes: dict[str, str] = field(default_factory=dict)  # what a reader understood and assumed
     warnings: tuple[str, ...] = ()  # that were given while it was read
+    ceiling: float | None = None
 
     def __post_init__(self) -> None:
         for name, kind in (("geometry", ConeBeam), ("spectrum", Spectrum), ("grid", Grid)):
@@ -80,6 +82,10 @@ class Scan:
         """Some of the views."""
         return replace(self, projections=self.projections[views], geometry=self.geometry[views])
 
+    def sample(self, count: int) -> Array:
+        """At most `count` evenly spaced images, as float32 in memory. Those on a card stay there."""
+        return namespace(self.projections).asarray(self.projections[:: -(-len(self.geometry) // count)], np.float32)
+
     def with_projections(self, projections: Array) -> Scan:
         return self if projections is self.projections else replace(self, projections=projections)
 
@@ -90,7 +96,24 @@ class Scan:
         if factor == 1:
             return self
         xp, whole = namespace(self.projections), int(factor)
-        return self.mapped(lambda images, _: -xp.log(bin_means(xp.exp(-images), whole)), self.geometry.binned(whole))
+
+        def binned(images: Array, _: slice) -> Array:
+            pixels = xp.exp(-images)
+            light = bin_means(pixels, whole)
+            if self.ceiling is None:
+                return -xp.log(light)
+            mostly_clipped = 2 * bin_means(pixels * (images >= self.ceiling), whole) > light
+            return _held(-xp.log(light), mostly_clipped, self.ceiling)
+
+        return self.mapped(binned, self.geometry.binned(whole))
+
+    def corrected(self, change: Callable[[Array, slice], Array], lowering: float = 0.0) -> Scan:
+        """`mapped` by a change of values that lowers the ceiling by `lowering`. Clipped pixels stay clipped."""
+        if (old := self.ceiling) is None:
+            return self.mapped(change)
+        new = float(np.float32(old - lowering))
+        held = self.mapped(lambda images, views: _held(change(images, views), images >= old, new))
+        return replace(held, ceiling=new)
 
     def mapped(self, change: Callable[[Array, slice], Array], geometry: ConeBeam | None = None) -> Scan:
         """The scan after `change`, which takes some float32 images and their views. A stored scan stays stored."""
@@ -102,6 +125,11 @@ class Scan:
             for views in batches(self.geometry):
                 out[views] = change(self.projections[views].astype(np.float32, copy=False), views)
         return replace(self, projections=out, geometry=geometry)
+
+
+def _held(images: Array, clipped: Array, ceiling: float) -> Array:
+    xp = namespace(images)
+    return xp.where(clipped, xp.maximum(images, ceiling), images)
 
 
 def bin_means(images: Array, factor: int) -> Array:

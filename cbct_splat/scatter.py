@@ -10,9 +10,11 @@ from scipy.special import ndtr
 from cbct_splat.arrays import Array, namespace
 from cbct_splat.errors import InputError, positive
 from cbct_splat.geometry import ConeBeam
+from cbct_splat.scan import Scan
 
 CELLS = 32  # along the detector's longer side: scatter is smooth
 LEAST_PRIMARY = 0.02  # of a pixel's signal: where scatter would leave less, the ray says no more than this
+CEILING_VIEWS = 8  # that show where the clipped pixels lie once their scatter is gone
 
 
 class _Blur:
@@ -92,3 +94,14 @@ class Scatter:
             for pace in (0.7, 0.9, 1.0) if self.strength < 0.1 else (0.5, 0.6, 0.7, 0.7, 0.8, 1.0):
                 primary = xp.maximum(primary + pace * (light - blur(self._sent(primary)) - primary), least)
         return -xp.log(primary)
+
+    def removed_from(self, scan: Scan) -> Scan:
+        """The whole scan without this scatter. Its new ceiling is the least that a clipped pixel then reads."""
+        if not self:
+            return scan
+        lowering = self.air
+        if scan.ceiling is not None:
+            images = (image[None] for image in scan.sample(CEILING_VIEWS))
+            clipped = [self.removed(image, scan.geometry)[image >= scan.ceiling] for image in images]
+            lowering = max((scan.ceiling - float(each.min()) for each in clipped if each.size), default=lowering)
+        return scan.corrected(lambda images, _: self.removed(images, scan.geometry), lowering)

@@ -64,7 +64,7 @@ class Evidence:
         self.variance = (
             noise**2 * backend.xp.exp(backend.xp.minimum(self.measured, 20))
             + EDGE_ERROR**2 * squared_steps(self.measured)
-            + (self.measured > survey.ceiling)
+            + (self.measured >= survey.ceiling)
         )
 
         level = ndimage.uniform_filter(self._cells(self.measured), (1, 3, 3))
