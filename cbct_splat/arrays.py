@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ def namespace(array: Array) -> Any:
     """`cupy` for a CuPy array, `numpy` for anything else."""
     cupy = sys.modules.get("cupy")
     return cupy.get_array_module(array) if cupy else np
+
+
+def filters(array: Array) -> Any:
+    """The `ndimage` module for the array's device."""
+    return import_module("scipy" if namespace(array) is np else "cupyx.scipy").ndimage
 
 
 def to_host(array: Array) -> np.ndarray:

@@ -116,7 +116,8 @@ def _foreseen_grid(scan: Scan, grid: Grid, backend: Backend) -> Grid:
     """The fit's grid, from a few views. The scan is not prepared yet, and its air must not pass for an object."""
     few, factor = scan[:: max(len(scan.geometry) // 24, 1)], max(max(scan.geometry.detector_shape) // 256, 1)
     noise = estimate_noise(few)
-    level = float(np.median(air_levels(few.binned(factor).loaded().projections, noise / factor)))
+    small = few.binned(factor).loaded()
+    level = float(np.median(air_levels(small.projections, noise / factor, Orbit.of(scan.geometry).is_sideways)))
     return working_grid(few.mapped(lambda images, _: images - level), grid, noise, backend)
 
 
