@@ -79,12 +79,16 @@ class _Evidence:
     def has_twin(self) -> np.ndarray:
         """Whether something as dark, or as bright, lies about opposite. That may be the region itself."""
         level, regions = self.responses.level, self.regions
-        window, base = 3 + 2 * (len(level) // 50), self.beside[regions.numbers]  # the detector may be rolled
+        base = self.beside[regions.numbers]
         own = level[regions.rows, regions.columns] - base
-        high, low = (
-            self._across_axis(each(level, window)) - base for each in (ndimage.maximum_filter, ndimage.minimum_filter)
-        )
-        return regions.means((np.where(own > 0, high, low) * own > TWIN * own**2).any(axis=0)) > 0.5
+
+        def within(window: int) -> np.ndarray:
+            extremes = ndimage.maximum_filter(level, window), ndimage.minimum_filter(level, window)
+            high, low = (self._across_axis(each) - base for each in extremes)
+            return regions.means((np.where(own > 0, high, low) * own > TWIN * own**2).any(axis=0)) > 0.5
+
+        # The detector may be rolled. But in so wide a search, a speck would find some other speck.
+        return np.where(regions.sizes > SPECK, within(3 + 2 * (len(level) // 50)), within(3))
 
     @cached_property
     def may_be_clipped(self) -> np.ndarray:
