@@ -136,6 +136,11 @@ def test_a_dead_column_that_the_flats_have_levelled_is_mended(body):
     assert error(prepared, filled(body, np.s_[:, :, 30])) < 0.002
 
 
+def test_a_column_of_half_the_gain_is_mended(body):
+    prepared, _ = mended(damaged(body, np.s_[:, :, 33], body.projections[:, :, 33] + 0.7))
+    assert error(prepared, filled(body, np.s_[:, :, 33])) < 0.002
+
+
 def test_a_gap_is_filled_by_a_straight_line_and_a_dead_corner_from_its_neighbours():
     ramp, bad = np.tile(np.arange(8.0), (1, 6, 1)), np.zeros((6, 8), bool)
     bad[:, 2:5] = bad[0] = True

@@ -17,7 +17,7 @@ from cbct_splat.geometry import ConeBeam
 from cbct_splat.messages import warn
 from cbct_splat.orbit import Orbit
 from cbct_splat.prepare.regions import Regions
-from cbct_splat.prepare.responses import LARGE_STEP, LEAST_STEP, LINE_WINDOW, QUIET, SPECK, Responses, Sign
+from cbct_splat.prepare.responses import LARGE_STEP, LEAST_STEP, LINE_WINDOW, QUIET, SPECK, Responses, Sign, excess
 
 LEAST_VIEWS = 8
 LEAST_ARC_DEG = 120  # over less, a part of the sample stays put wherever it is
@@ -57,6 +57,12 @@ class _Evidence:
         sharp = self.clear & (self.slope < ABRUPT * np.minimum(self.step, largest_step))
         return self.regions.means(sharp[voting], self.edges[voting])
 
+    def abrupt_on_average(self) -> np.ndarray:
+        """Along a faint line the texture beside it cancels, and so does a slope that runs through it."""
+        steps = np.diff(self.responses.level.ravel()[self.walks], axis=0)
+        step, *slopes = (np.abs(self.regions.means(each, self.edges)) for each in steps)
+        return (np.maximum(*slopes) < ABRUPT / 2 * step) & (step < LARGE_STEP)
+
     def view_by_view(self, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whether the regions `asked` ignore the shadow that passes over them, and whether their edges last."""
         regions, chosen = self.regions, asked[self.regions.numbers[self.edges]] & self.clear
@@ -75,14 +81,15 @@ class _Evidence:
         twins = np.round(2 * self.responses.axes[:, None]).astype(int) - columns
         return image[rows, np.where((twins < 0) | (twins >= image.shape[1]), columns, twins)]
 
-    @cached_property
-    def has_twin(self) -> np.ndarray:
+    def has_twin(self, as_line: bool) -> np.ndarray:
         """Whether something as dark, or as bright, lies about opposite. That may be the region itself."""
-        level, regions = self.responses.level, self.regions
-        base = self.beside[regions.numbers]
+        regions = self.regions
+        level = excess(self.responses.level) if as_line else self.responses.level
+        base = 0.0 if as_line else self.beside[regions.numbers]
         own = level[regions.rows, regions.columns] - base
 
-        def within(window: int) -> np.ndarray:
+        def within(side: int) -> np.ndarray:
+            window = 1 if as_line else side, side
             extremes = ndimage.maximum_filter(level, window), ndimage.minimum_filter(level, window)
             high, low = (self._across_axis(each) - base for each in extremes)
             return regions.means((np.where(own > 0, high, low) * own > TWIN * own**2).any(axis=0)) > 0.5
@@ -134,6 +141,8 @@ def _judged(evidence: _Evidence, sign: Sign, axes: tuple[int, ...], least: int) 
     ends, sides = (evidence.touches(axis, 0) | evidence.touches(axis, -1) for axis in (0, 1))
     may_be_air = (sizes > MOST_HOT * evidence.suspects.size) | ((ends | sides) & (sign is Sign.STILLNESS))
     abrupt = evidence.abrupt(np.inf) >= np.where(sizes > SPECK, MOSTLY, 0.5)
+    if as_line := axes == (1,) and least > 1:
+        abrupt |= evidence.abrupt_on_average()
     found &= (darker | ~may_be_air) & (abrupt | (sign is Sign.SILENCE) | ((axes == (1,)) & ~darker))
     if not found.any():
         return found
@@ -147,7 +156,7 @@ def _judged(evidence: _Evidence, sign: Sign, axes: tuple[int, ...], least: int) 
     blocked &= (sign is Sign.STILLNESS) | (evidence.level > responses.starved)
     unresponsive = stuck | blocked | (evidence.quieter & (sign is Sign.SILENCE))
     beyond_doubt = unresponsive & (evidence.abrupt(METAL_STEP) >= WHOLLY)
-    defect = abrupt & (margin | beyond_doubt | ~evidence.has_twin)
+    defect = abrupt & (margin | beyond_doubt | ~evidence.has_twin(as_line))
     if sign is Sign.SILENCE:
         defect |= evidence.quieter & (evidence.clear_share > MOSTLY) & ~evidence.may_be_clipped
     else:  # a disc in the plane of the orbit makes a row, and so does a gap between two parts

@@ -35,7 +35,7 @@ def _level_and_spread(images: Array) -> tuple[np.ndarray, np.ndarray]:
     return to_host((images.sum(axis=0) - lowest - highest) / (len(images) - 2)), to_host((high - low) / 2)
 
 
-def _excess(image: np.ndarray) -> np.ndarray:
+def excess(image: np.ndarray) -> np.ndarray:
     """Over the median along the row. SciPy's filter is far faster on one long line."""
     reach = LINE_WINDOW // 2
     padded = np.pad(image, ((0, 0), (reach, reach)), "reflect")
@@ -75,7 +75,7 @@ class Responses:
         broad, blind = self.level.copy(), (self.spread == 0) | (self.level > self.starved)
         if 0 < blind.mean() < 0.5:  # a dead patch is its own mirror image
             mender(blind)(broad[None])
-        broad -= _excess(broad)
+        broad -= excess(broad)
         low, usual, high = np.quantile(_thinned(broad), [0.02, 0.9, 0.98])
         shown = np.minimum(broad, max(usual, low + LARGE_STEP)) if high - low > LEAST_STEP / 2 else self.level
         return np.array([self.stated_axis, mirror_column(shown)])
@@ -94,7 +94,7 @@ class Responses:
         window = [max(length // 4, 1) | 1 for length in self.level.shape]
         yield self.spread < QUIET * ndimage.grey_closing(self.spread, window), Sign.STILLNESS, (0, 1), area
 
-        along, down = _excess(self.level), _excess(self.level.T).T if height >= LINE_WINDOW else None
+        along, down = excess(self.level), excess(self.level.T).T if height >= LINE_WINDOW else None
         limit = np.clip(LEAST_STEP + 3 * self.photon_noise, 9 * float(np.median(np.abs(_thinned(along)))), DIM)
         for sign in (1, -1):
             yield (across := sign * along > limit), Sign.CONTRAST, (1,), line
