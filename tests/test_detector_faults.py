@@ -191,6 +191,12 @@ def test_blank_views_are_dropped(body, views, reading):
     np.testing.assert_array_equal(prepared.geometry.vectors, kept.geometry.vectors)
 
 
+def test_blank_views_that_leave_directions_unmeasured_are_warned_of(body):
+    with collected(muted=True) as warnings:
+        prepare(damaged(body[:26], list(range(8, 14)), DEAD), ALIGNED)
+    assert len(warnings) == 1 and "6 views are blank" in warnings[0]
+
+
 @pytest.mark.parametrize("level", [-0.8, 0.8, 2.9])
 @pytest.mark.parametrize("sample", ["body", "wound cell"])
 def test_flats_of_another_exposure_are_mended(sample, level):

@@ -8,12 +8,14 @@ from __future__ import annotations
 import numpy as np
 from scipy import ndimage
 
+from cbct_splat.messages import warn
 from cbct_splat.orbit import Orbit
 from cbct_splat.prepare.cells import OPAQUE, Cells
 
 DARKER = 1.0  # in -log T: what the brightest part of a view loses when the beam goes off, at the least
 THICKER = 1.5  # no sample that covers the detector grows by this factor from one view to the next
 FAINT = 0.3  # of the usual shadow and of the usual contrast: a view with less of both is empty
+WIDEST_GAP = np.radians(10)  # between the directions that are left: a wider one makes streaks
 FASTEST = 1.5  # a point near the source crosses the detector this much faster than one on the axis
 
 
@@ -45,6 +47,11 @@ def _cannot_leave(shadow: np.ndarray, turn: float, orbit: Orbit) -> bool:
     return bool(inner.size and inner.max() > 0.5 * shadow.max())
 
 
+def _widest_gap(angles: np.ndarray) -> float:
+    directions = np.sort(angles % np.pi)
+    return float(np.diff(directions, append=directions[0] + np.pi).max())
+
+
 def blank_views(cells: Cells, orbit: Orbit) -> np.ndarray:
     """For each view, whether it is blank."""
     blank = dark_views(cells)
@@ -59,5 +66,10 @@ def blank_views(cells: Cells, orbit: Orbit) -> np.ndarray:
         blank[lit[run]] = all(
             contrast[flank] > 2 * contrast[run].max() and _cannot_leave(values[flank] - air, turn, orbit)
             for flank, turn in zip(flanks, turns, strict=True)
+        )
+    if (gap := _widest_gap(orbit.angles[~blank])) > max(WIDEST_GAP, 2.5 * _widest_gap(orbit.angles)):
+        warn(
+            f"{blank.sum()} views are blank, and without them {np.degrees(gap):.0f} degrees of directions are missing, "
+            "so edges along those are lost: check the tube and the shutter, and scan again"
         )
     return blank
