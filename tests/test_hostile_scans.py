@@ -85,6 +85,12 @@ def test_no_trajectory_gives_nan(seed, views, disorder):
     finite_or_refused(cs.Scan(blob((views, 10, 12)), cs.ConeBeam.from_vectors(vectors, (10, 12)), TUBE))
 
 
+@pytest.mark.parametrize("energy_kev", [4.5, 5.4])
+def test_a_beam_between_the_k_edges_of_calcium_and_iron_is_fitted(energy_kev):
+    scan = cs.Scan(blob((9, 7, 9)), circle(9, shape=(7, 9), pixel_mm=4), cs.Spectrum.line(energy_kev))
+    assert cs.reconstruct(scan, backend="cpu", settings=QUICK).volume.max() > 0
+
+
 def test_a_volume_with_nan_is_stopped_and_is_no_accepted_refusal(monkeypatch):
     monkeypatch.setattr("cbct_splat.pipeline.job.fdk_volume", lambda scan, grid, *_: np.full(grid.shape, np.nan))
     with pytest.raises(cs.InputError, match="range of float32"):

@@ -36,6 +36,8 @@ class Tie:
         """Water, bone, titanium and iron, and a knot between bone and titanium, where dense ceramics lie."""
         anchors = [material(name) for name in ("water", "bone", "Ti", "Fe")]
         levels = np.array([each.per_mm(curve.energy_kev) for each in anchors]) * [DENSEST_TISSUE, 1, 1, 1]
+        for k in range(1, len(levels)):  # between their K edges, a lighter one attenuates more than the next
+            levels[k] = max(levels[k], 1.01 * levels[k - 1])
         hardness = np.interp([curve.nearest_u(each) for each in anchors], curve.u, curve.hardness())
         middle = np.sqrt(levels[1] * levels[2])
         return cls(
