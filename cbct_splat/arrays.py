@@ -45,9 +45,9 @@ def bounding_box(mask: Array) -> tuple[slice, ...]:
     return tuple(slice(int(each[0]), int(each[-1]) + 1) for each in reached if len(each))
 
 
-def require_finite(volume: np.ndarray) -> np.ndarray:
+def require_finite(volume: Array) -> Array:
     """The last guard: a volume with NaN in it is never handed on."""
-    if not np.isfinite(volume).all():
+    if not namespace(volume).isfinite(volume).all():
         raise InputError(
             "the reconstruction left the range of float32: check the geometry's units and the scan's values"
         )

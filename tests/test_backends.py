@@ -121,6 +121,20 @@ def test_a_whole_reconstruction_on_cuda_matches_the_cpu(request, simulated, devi
 
 
 @pytest.mark.parametrize("device", ["cuda_on_host", "card"])
+def test_a_whole_streamed_job_stays_on_a_card_with_room_and_equals_one_through_files(
+    request, simulated, device, tmp_path, monkeypatch
+):
+    scan, settings = simulated("teeth", 14).scan, cs.Settings(steps=2, gaussians=120, fit_binning=2)
+    options = {"backend": request.getfixturevalue(device), "settings": settings, "energy_kev": 70}
+    monkeypatch.setattr("cbct_splat.pipeline.stream.MOST_VOXELS", 14 * 14 * 5)
+    on_card = cs.reconstruct(scan, checkpoint=tmp_path / "room", **options)
+    monkeypatch.setattr("cbct_splat.pipeline.plan.VOLUME_COPIES", 10**12)
+    through_files = cs.reconstruct(scan, checkpoint=tmp_path / "none", **options)
+    assert [each.parts[-3] for each in tmp_path.glob("*/*/denoised.npy")] == ["none"]
+    assert relative_error(on_card.volume, through_files.volume) < 1e-3
+
+
+@pytest.mark.parametrize("device", ["cuda_on_host", "card"])
 def test_a_whole_reconstruction_on_cuda_fills_an_opaque_part(request, device):
     scan, options = cs.simulate(block("tissue", "Au", 10, 0.14), 14).scan, {"settings": SMALL, "materials": ["Au"]}
     found, wanted = (cs.reconstruct(scan, backend=each, **options) for each in (request.getfixturevalue(device), "cpu"))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cbct_splat.arrays import Array, to_host
 from cbct_splat.disk.checksums import folded_crc32
 
 
@@ -41,10 +42,10 @@ class DiskArray:
                     raise OSError(f"{self.path} was cut short while it was in use")
         return out
 
-    def write(self, values: np.ndarray, planes: slice, rows: slice = slice(None)) -> None:
+    def write(self, values: Array, planes: slice, rows: slice = slice(None)) -> None:
         total = 0
         with self.path.open("r+b") as file:
-            for place, plane in zip(self._places(planes, rows), values, strict=True):
+            for place, plane in zip(self._places(planes, rows), to_host(values), strict=True):
                 stored = np.ascontiguousarray(plane, self.dtype)
                 file.seek(place)
                 file.write(stored.data)

@@ -74,7 +74,7 @@ class Job:
         with ExitStack() as stack:
             warnings = stack.enter_context(collected(self.scan.warnings))
             Orbit.of(self.scan.geometry).warn_if_unmeasured()
-            own = Path(tempfile.mkdtemp(prefix="cbct-splat-")) if how.streamed and not folder else None
+            own = Path(tempfile.mkdtemp(prefix="cbct-splat-")) if how.uses_files and not folder else None
             if own:
                 stack.callback(shutil.rmtree, own, ignore_errors=True)  # on POSIX a mapped volume outlives its name
             parent = folder or own
@@ -110,17 +110,20 @@ class Job:
 
     def _result(self, how: Plan, checkpoint: Checkpoint, progress: Callable[[float], object]) -> Result:
         backend, scan = self.backend, self.scan
-        if how.streamed:
+        if how.uses_files:
             pixels, voxels = scan.projections.size / how.matching**2, math.prod(self.grid.shape)
             checkpoint.require_space(4 * (voxels + max(pixels, voxels) + pixels / how.coarsening**2 / how.every))
-        if not how.streamed and (how.binning == 1 or (not scan.is_stored and how.holds(scan.projections.size))):
-            scan = scan.with_projections(backend.resident(scan.loaded().projections))
-        elif not scan.is_stored:  # so that no step copies it whole
-            scan = scan.with_projections(StoredViews.of(scan.projections, ""))
         if scan.is_stored:
             scan = scan.with_projections(replace(scan.projections, readers=how.readers))
+        small = how.binning == 1 or (not scan.is_stored and how.holds(scan.projections.size))
+        if how.on_card or (small and not how.streamed):
+            scan = scan.with_projections(backend.resident(scan.projections))
+        elif not scan.is_stored:  # so that no step copies it whole
+            scan = scan.with_projections(replace(StoredViews.of(scan.projections, ""), readers=how.readers))
         load_binned = partial(binned_in_memory, checkpoint=checkpoint)
-        scan, binned, found = prepare(scan, self.preparation, how.binning, how.every, load_binned, checkpoint)
+        scan, binned, found = prepare(
+            scan, self.preparation, how.binning, how.every, load_binned, checkpoint, how.streamed
+        )
         binned = binned.with_projections(backend.resident(binned.projections))
         fine = scan.binned(how.matching) if how.streamed else None
         del scan
@@ -132,7 +135,7 @@ class Job:
             result = self._in_memory(binned, how, checkpoint, lambda done: progress(share * done))
             checkpoint.withdraw()
             require_finite(result.volume)
-            if share == STREAMED_FIT_SHARE:
+            if share == STREAMED_FIT_SHARE and checkpoint.folder:
                 checkpoint.keep_folder("coarse", result.save)
         del binned
         if fine:
@@ -185,16 +188,24 @@ class Job:
             else self._filtering(scan)
         )
         spare = how.spare_bytes - 4 * 6 * coarse.volume.size  # the coarse volume, its channels and the metal's mask
-        path = Stream(scan, self.grid, source, spare, self.backend, checkpoint, progress).run()
-        del source
+        if how.on_card:
+            spare = min(
+                spare, 0.9 * self.backend.free_bytes() - 4 * scan.projections.size - 8 * math.prod(self.grid.shape)
+            )
+        stream = Stream(scan, self.grid, source, spare, self.backend, checkpoint, progress)
+        kept = (coarse.volume, coarse.grid) if coarse.model else None
+        coarse.info.update({"fit_binning": how.coarsening} if coarse.model else {})
+        if how.on_card:
+            result = replace(coarse, volume=to_host(stream.in_memory()), grid=self.grid, coarse=kept)
+            return result if self.energy_kev is None else result.at_energy(self.energy_kev)
+        path = stream.through_files()
+        del source, stream
         held = 4 * math.prod(self.grid.shape) < HELD_SHARE * how.spare_bytes
 
         def opened(path: Path) -> np.ndarray:
             return np.load(path, mmap_mode=None if held else "r")
 
-        kept = (coarse.volume, coarse.grid) if coarse.model else None
         result = replace(coarse, volume=opened(path), grid=self.grid, coarse=kept)
-        result.info.update({"fit_binning": how.coarsening} if coarse.model else {})
         if self.energy_kev is None:
             return result
         converted, start = DiskArray(path.with_name(f"at_{self.energy_kev}.npy"), self.grid.shape), 0

@@ -29,12 +29,14 @@ VIEWS_PER_VOXEL, LEAST_VIEWS = 1.5, 100  # that a fit on binned data keeps, for 
 # of a batch of views; of the views that calibrate; of one full view while its pixels are examined, and for each reader.
 COPIES = {"splat": (4, 20), "fdk": (3, 2), "li": (3, 8), "nmar": (3, 8)}
 BATCH_COPIES, SAMPLE_COPIES, VIEW_COPIES, READER_COPIES = 20, 30, 30, 5
+SCAN_COPIES, VOLUME_COPIES = 4, 3  # at full resolution: the scan as read, mended, without scatter and as rays
 
 
 @dataclass(frozen=True)
 class Plan:
     """The fit runs on `every` so many views, on pixels `matching` x `coarsening` times as wide as the scan's, and on
-    voxels `coarsening` times as wide as the volume's. If `streamed`, a pass at full resolution follows."""
+    voxels `coarsening` times as wide as the volume's. If `streamed`, a pass at full resolution follows: through
+    files, unless the scan and the volume can stay `on_card`."""
 
     spare_bytes: float
     batch_pixels: int
@@ -43,14 +45,19 @@ class Plan:
     coarsening: int = 1
     every: int = 1
     streamed: bool = False
+    on_card: bool = False
 
     @property
     def binning(self) -> int:
         return self.matching * self.coarsening
 
+    @property
+    def uses_files(self) -> bool:
+        return self.streamed and not self.on_card
+
     def holds(self, pixels: int) -> bool:
         """Whether preparation may copy a scan of that size."""
-        return 4 * 4 * pixels < self.spare_bytes
+        return 4 * SCAN_COPIES * pixels < self.spare_bytes
 
 
 def plan(
@@ -108,7 +115,8 @@ def plan(
         views = max(VIEWS_PER_VOXEL * sorted(coarse)[1], LEAST_VIEWS)
         every = max(int(Orbit.of(geometry).views_of_a_point() / views), 1)
         if fits(how := replace(whole, coarsening=coarsening, every=every, streamed=True), math.prod(coarse)):
-            return how
+            whole_bytes = 4 * (SCAN_COPIES * scan.projections.size + VOLUME_COPIES * wanted)
+            return replace(how, on_card=backend.name == "cuda" and whole_bytes + needed(how, math.prod(coarse)) < spare)
     raise _too_large(f"the fit at a binning of {coarsening}", needed(how, math.prod(coarse)), spare)
 
 

@@ -2,21 +2,22 @@
 
 Three sweeps go through files, and each can stop and go on. The first reads every view once and stores the rays to
 back-project. The second back-projects them block by block, from the rows that a block needs. The third denoises
-blocks with a margin. No voxel's value depends on where the blocks end.
+blocks with a margin. No voxel's value depends on where the blocks end. On a card with room for them, arrays take the
+place of the files: the pass then takes less time than writing those would.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from cbct_splat.arrays import Array, require_finite, to_host
+from cbct_splat.arrays import Array, require_finite
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.disk.array import DiskArray
 from cbct_splat.disk.checkpoint import Checkpoint
@@ -46,6 +47,26 @@ class Source(Protocol):
         """The volume on `grid`. `backproject` takes the number of a part and any grid."""
 
 
+class _Held:
+    """What stands in for a `DiskArray` in the back end's own memory."""
+
+    def __init__(self, backend: Backend, shape: tuple[int, ...], dtype: Any = np.float32) -> None:
+        self.values = backend.xp.empty(shape, dtype)
+
+    def read(self, planes: slice, rows: slice = slice(None)) -> Array:
+        return self.values[planes, rows]
+
+    def write(self, values: Array, planes: slice, rows: slice = slice(None)) -> None:
+        self.values[planes, rows] = values
+
+
+type Store = DiskArray | _Held
+
+
+def _files(stores: Sequence[Store]) -> list[DiskArray]:
+    return [each for each in stores if isinstance(each, DiskArray)]
+
+
 def sweep_views(
     count: int, step: int, name: str, files: Sequence[DiskArray], checkpoint: Checkpoint
 ) -> Iterator[slice]:
@@ -56,13 +77,13 @@ def sweep_views(
 
 
 def binned_in_memory(scan: Scan, factor: int, checkpoint: Checkpoint) -> Scan:
-    """A stored scan, binned and read. With a checkpoint's folder, a later run does not read those views again."""
+    """The scan binned and read. With a checkpoint's folder, a later run does not read stored views again."""
     scan = scan.binned(factor)
-    if not checkpoint.folder:
+    if not (checkpoint.folder and scan.is_stored):
         return scan.loaded()
     file = checkpoint.array("binned", scan.projections.shape)
     for views in sweep_views(len(scan.geometry), 16, "binning", [file], checkpoint):
-        file.write(to_host(scan.projections[views]), views)
+        file.write(scan.projections[views], views)
     return scan.with_projections(file.read(slice(None)))
 
 
@@ -76,11 +97,26 @@ class Stream:
     checkpoint: Checkpoint
     progress: Callable[[float], object]
 
-    def run(self) -> Path:
+    @property
+    def _rays_shape(self) -> tuple[int, ...]:
+        return len(self.scan.geometry), *Orbit.of(self.scan.geometry).upright().geometry.detector_shape
+
+    def in_memory(self) -> Array:
+        """The volume, on the back end's device. Nothing is saved on the way."""
+        stream, source, backend = replace(self, checkpoint=Checkpoint()), self.source, self.backend
+        rays = [_Held(backend, self._rays_shape, source.dtype) for _ in range(source.parts)]
+        stream._store_rays(rays)
+        stream._backproject(rays, volume := _Held(backend, self.grid.shape))
+        del rays
+        if source.smoothing:
+            noisy, volume = volume, _Held(backend, self.grid.shape)
+            stream._denoise(noisy, volume, *source.smoothing)
+        return volume.values
+
+    def through_files(self) -> Path:
         """The .npy file of the volume, in the checkpoint's folder."""
         checkpoint, source = self.checkpoint, self.source
-        shape = len(self.scan.geometry), *Orbit.of(self.scan.geometry).upright().geometry.detector_shape
-        rays = [checkpoint.array(f"rays{part}", shape, source.dtype) for part in range(source.parts)]
+        rays = [checkpoint.array(f"rays{part}", self._rays_shape, source.dtype) for part in range(source.parts)]
         volume = checkpoint.array("backprojected", self.grid.shape)
         denoised = checkpoint.array("denoised", self.grid.shape) if source.smoothing else None
         finished = denoised and checkpoint.has_filled("denoising", denoised)
@@ -93,20 +129,22 @@ class Stream:
             _delete([volume])
         return (denoised or volume).path
 
-    def _store_rays(self, files: Sequence[DiskArray]) -> None:
+    def _store_rays(self, stores: Sequence[Store]) -> None:
         geometry, sideways = self.scan.geometry, Orbit.of(self.scan.geometry).is_sideways
         pixels = min(self.spare_bytes / (4 * RAY_COPIES), max(self.backend.batch_pixels, 2**22))
         step = int(np.clip(pixels / math.prod(geometry.detector_shape), 1, 256))
-        for views in sweep_views(len(geometry), step, "rays", files, self.checkpoint):
+        for views in sweep_views(len(geometry), step, "rays", _files(stores), self.checkpoint):
             images = self.source.rays(self.backend.asarray(self.scan.projections[views]), views)
-            for file, part in zip(files, images, strict=True):
-                file.write(to_host((part.transpose(0, 2, 1) if sideways else part).astype(file.dtype)), views)
+            for store, part in zip(stores, images, strict=True):
+                store.write(
+                    (part.transpose(0, 2, 1) if sideways else part).astype(self.source.dtype, copy=False), views
+                )
             self.progress(0.4 * views.stop / len(geometry))
 
-    def _blocks(self, name: str, file: DiskArray, voxels: float, margin: int) -> Iterator[tuple[slice, slice, float]]:
+    def _blocks(self, name: str, store: Store, voxels: float, margin: int) -> Iterator[tuple[slice, slice, float]]:
         """Runs of slices and of their rows, of about `voxels` with `margin`, from where the sweep `name` stopped."""
         depth, height, width = self.grid.shape
-        saved = self.checkpoint.restore(name, [file])
+        saved = self.checkpoint.restore(name, _files([store]))
         z, y, thickness = (saved.get(key, 0) for key in ("z", "y", "thickness"))
         while z < depth:
             if not y:
@@ -118,7 +156,7 @@ class Stream:
             z, y = (z, stop) if stop < height else (z + thickness, 0)
             self.checkpoint.keep(name, partial(dict, z=z, y=y, thickness=thickness), z == depth)
 
-    def _backproject(self, rays: Sequence[DiskArray], volume: DiskArray) -> None:
+    def _backproject(self, rays: Sequence[Store], volume: Store) -> None:
         geometry, backend = self.scan.geometry, self.backend
         whole = FilteredBackprojector(geometry, self.grid, backend, self.source.window, self.source.extend)
 
@@ -130,10 +168,10 @@ class Stream:
         voxels = min(0.7 * self.spare_bytes / (4 * BLOCK_COPIES), MOST_VOXELS, updates / len(geometry))
         for slices, rows, done in self._blocks("backprojection", volume, voxels, 0):
             grid = self.grid.part(slices, rows)
-            volume.write(require_finite(to_host(self.source.block(grid, backproject))), slices, rows)
+            volume.write(require_finite(self.source.block(grid, backproject)), slices, rows)
             self.progress(0.4 + 0.5 * done)
 
-    def _denoise(self, noisy: DiskArray, volume: DiskArray, strength: float, edge: float) -> None:
+    def _denoise(self, noisy: Store, volume: Store, strength: float, edge: float) -> None:
         backend, margin = self.backend, DENOISING_STEPS + 1
         voxels = min(self.spare_bytes / (4 * BLOCK_COPIES), MOST_VOXELS)
         for *inner, done in self._blocks("denoising", volume, voxels, margin):
@@ -142,7 +180,7 @@ class Stream:
             flux = backend.xp.zeros((3, *(length + 1 for length in block.shape)), backend.dtype)
             block = backend.denoise(block, flux, strength, edge, DENOISING_STEPS)
             crop = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
-            volume.write(to_host(block[crop]), *inner)
+            volume.write(block[crop], *inner)
             del block, flux
             self.progress(0.9 + 0.1 * done)
 

@@ -111,22 +111,24 @@ def prepare(
     every: int = 1,
     load: Callable[[Scan, int], Scan] = lambda scan, factor: scan.binned(factor).loaded(),
     checkpoint: Checkpoint | None = None,
+    streamed: bool = False,
 ) -> Prepared:
     """The mended scan, the same binned and in memory, and what was found. Values in `given` replace estimates.
 
-    `load` bins and reads. A stored scan stays stored: its binned twin has only `every` so many views, and its
-    alignment is found on that.
+    `load` bins and reads. A stored scan stays stored. If it is stored or `streamed`, its binned twin has only `every`
+    so many views, and its alignment is found on that.
     """
     given, repeated = given or Preparation(), _repeats_first_view(scan.geometry)
     scan, mended = _with_mended_values(scan[:-1] if repeated else scan, given, checkpoint or Checkpoint())
-    factor, seen = (binning, load(scan[::every], binning)) if scan.is_stored else (1, scan)
+    on_twin = streamed or scan.is_stored
+    factor, seen = (binning, load(scan[::every], binning)) if on_twin else (1, scan)
 
     shift = given.axis_shift_px and given.axis_shift_px / factor
     found = estimate_alignment(seen.projections, seen.geometry, replace(given, axis_shift_px=shift))
     found = found._replace(axis_shift_px=found.axis_shift_px * factor)
-    if scan.is_stored and factor > 1 and shift is None:
+    if factor > 1 and shift is None:
         found = sharpened_alignment(scan, found)
     geometry = found.applied_to(scan.geometry)
-    seen = replace(seen, geometry=geometry[:: every if scan.is_stored else 1].binned(factor)) if any(found) else seen
-    scan, seen = (replace(scan, geometry=geometry), seen) if scan.is_stored else (seen, seen.binned(binning))
+    seen = replace(seen, geometry=geometry[:: every if on_twin else 1].binned(factor)) if any(found) else seen
+    scan, seen = (replace(scan, geometry=geometry), seen) if on_twin else (seen, seen.binned(binning))
     return Prepared(scan, seen, {"repeated_last_view": repeated, **mended, **found._asdict()})

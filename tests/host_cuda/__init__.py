@@ -17,9 +17,9 @@ import scipy.fft
 import scipy.ndimage
 
 FUNCTIONS = """abs argsort argwhere ascontiguousarray clip concatenate cumsum divide exp flatnonzero full gradient
-interp log maximum minimum multiply ones_like searchsorted sqrt stack unravel_index where zeros zeros_like"""
+interp isfinite log maximum minimum multiply ones_like searchsorted sqrt stack unravel_index where zeros zeros_like"""
 NDIMAGE = "affine_transform map_coordinates maximum_filter uniform_filter uniform_filter1d"
-METHODS = "any astype copy max mean min ravel reshape sum take transpose"
+METHODS = "all any astype copy max mean min ravel reshape sum take transpose"
 
 
 def _wrap(value):

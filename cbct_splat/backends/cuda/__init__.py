@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cbct_splat import ssim
-from cbct_splat.arrays import Array, padded
+from cbct_splat.arrays import Array, namespace, padded
 from cbct_splat.backends.cuda.sources import OPTIONS, source
 from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, cut_and_peak
 from cbct_splat.errors import BackendError
@@ -84,9 +84,9 @@ class CudaBackend:
 
     def resident(self, projections: Array) -> Array:
         """In runs of views, because CuPy sends an array through a pinned copy, which it then keeps."""
-        if not isinstance(projections, np.ndarray):
+        if namespace(projections) is not np:
             return self.asarray(projections)
-        out, step = self._empty(*projections.shape), max(self.batch_pixels // projections[0].size, 1)
+        out, step = self._empty(*projections.shape), max(self.batch_pixels // math.prod(projections.shape[1:]), 1)
         for start in range(0, len(out), step):
             out[start : start + step] = self.asarray(projections[start : start + step])
         return out
