@@ -160,6 +160,18 @@ def test_outputs_are_told_from_views(tmp_path):
     assert set(without_outputs([*tmp_path.rglob("*.tif"), *tmp_path.rglob("*.npy")])) == set(views)
 
 
+@pytest.mark.parametrize("output", [".", "out"])
+def test_an_output_inside_the_scans_folder_is_not_read_as_views(tmp_path, command, simulated, output):
+    for view, image in enumerate(simulated("teeth", 16).scan.projections):
+        tifffile.imwrite(tmp_path / f"view{view:03}.tif", image)
+    geometry = "source_origin_mm = 200\nsource_detector_mm = 500\npixel_mm = 4\narc_deg = 360"
+    put(tmp_path / "scan.toml", f'[images]\nprojections = "**/*"\nvalues = "line-integrals"\n[geometry]\n{geometry}')
+    before = cs.read_scan(tmp_path).projections
+    for _ in range(2):
+        command("reconstruct", tmp_path, "-o", tmp_path / output, "--overwrite", *FDK)
+    np.testing.assert_array_equal(cs.read_scan(tmp_path).projections, before)
+
+
 def test_compare_simulate_and_init_replace_only_their_own(tmp_path, command, scan_file):
     arguments = "compare", scan_file, "-o", tmp_path, "--overwrite", "--preset", "fast"
     mine = put(tmp_path / "fdk.npy")

@@ -67,7 +67,7 @@ reading = _together(
     click.option("--source-detector-mm", type=float, help="From the source to the detector."),
     click.option("--pixel-mm", type=float, help="The size of a pixel before binning."),
     click.option("--detector-offset-mm", type=float, nargs=2, help="Towards later rows, and towards later columns."),
-    click.option("--angles", "angles_deg", type=FILE, help="A text file with each view's angle in degrees."),
+    click.option("--angles", "angles_deg", type=PATH, help="A table or dataset with each view's angle in degrees."),
     click.option("--white-level", type=float, help="The counts that air reads."),
 )
 fitting = _together(

@@ -14,6 +14,7 @@ from cbct_splat.grid import Grid
 from cbct_splat.io.images.hdf5 import file_of
 from cbct_splat.io.images.opening import SUFFIXES
 from cbct_splat.io.images.order import in_scan_order, natural_order
+from cbct_splat.io.manifest import without_outputs
 from cbct_splat.io.recipe import Recipe
 from cbct_splat.io.tables import read_angles, read_spectrum, read_text, read_vectors
 
@@ -79,7 +80,9 @@ def _matching(folder: Path, pattern: str, key: str) -> list[Path]:
         pattern = glob.escape(pattern or ".") + "/*.[tTnN][iIpP][fFyY]*"
     pattern_of_files = file_of(Path(pattern))
     dataset = Path(pattern).relative_to(pattern_of_files)
-    found = [folder / name for name in glob.glob(str(pattern_of_files), root_dir=folder, recursive=True)]
+    found = without_outputs(
+        [folder / name for name in glob.glob(str(pattern_of_files), root_dir=folder, recursive=True)]
+    )
     if not (images := [each / dataset for each in found if each.suffix.lower() in SUFFIXES]):
         raise InputError(f"no file in {folder} matches {key} = {pattern!r} and is a TIFF, .npy or HDF5 file")
     return sorted(images, key=natural_order)
