@@ -20,6 +20,7 @@ from cbct_splat.scatter import Scatter
 
 ALIGNED = cs.Preparation(axis_shift_px=0, roll_deg=0, reverse=False)
 DEAD, HOT = 13.8, -0.14
+tube = cache(lambda kvp: cs.Spectrum.tube(kvp, {"Al": 0.5}))
 
 
 def rod(material, radius, half_height=2.0, fill=1.0):
@@ -65,7 +66,8 @@ SCANS = {
 @cache
 def scan_of(sample, scanned="full"):
     true, stated = SCANS[scanned]
-    return replace(cs.simulate(cs.Phantom(SAMPLES[sample], (), 50), 4, geometry=true).scan, geometry=stated, grid=None)
+    scan = cs.simulate(cs.Phantom(SAMPLES[sample], (), 50), 4, geometry=true, spectrum=tube(90)).scan
+    return replace(scan, geometry=stated, grid=None)
 
 
 def damaged(scan, where, values):
