@@ -51,6 +51,8 @@ SAMPLES = {  # the detector sees a radius of 0.58
     "slightly wide": (rod("water", 0.61), BODY[1]),
     "twice as wide": (rod("water", 1.2), BODY[1]),
     "wide plate": (Shape("pmma", (0, 0, 0), (1.5, 0.05, 2), "cylinder"), BODY[2]),
+    "wide in some views": (Shape("Al", (0, 0, 0), (1.0, 0.52, 2), "cylinder"), BODY[2]),
+    "wide and dense": (Shape("Ti", (0, 0, 0), (1.5, 1.1, 2), "cylinder"), Shape.ball("W", (0.2, 0, 0), 0.05)),
     "leaves the field": (Shape.ball("Al", (0.7, 0, 0), 0.1),),
 }
 SCANS = {

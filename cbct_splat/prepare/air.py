@@ -17,7 +17,7 @@ SHADING = 0.05  # of the level: the plateau's width in images without flats, who
 LEAST_VIEWS = 0.1  # the share that must show air
 LEAST_SIDE = 0.03  # the share of the sides that must be air in such a view
 LEAST_CELLS = 3  # of level air: fewer are so by chance
-LEAST_LEVEL = 1e-3  # or drift: less does no harm
+LEAST_LEVEL = 2e-3  # or drift: less does no harm
 SOME_VIEWS = 64  # are enough for what holds for the whole scan
 OUTLYING = 5.0  # times the median deviation: a cell this far off is not air
 MEDIAN_ERROR = 1.86  # of the median of n values, times the root of n, for each unit of their median deviation
@@ -46,9 +46,11 @@ def _slope(values: np.ndarray, plateau: np.ndarray) -> tuple[float, float]:
         np.concatenate([each[..., : reach + 1], each[..., ::-1][..., : reach + 1]], axis=1)
         for each in (values, plateau)
     )
-    sides = plateau[..., 0]
-    runs = np.logical_and.accumulate(plateau[sides], axis=1).sum(axis=1)
-    span = max(int(np.median(runs)) // 2, 1)
+    runs = np.logical_and.accumulate(plateau, axis=2).sum(axis=2)
+    lengths = runs.reshape(len(runs), 2, -1).mean(axis=(0, 2))
+    runs *= np.repeat(lengths > lengths.max() / 2, runs.shape[1] // 2)  # the sample may all but fill one side
+    span = max(int(np.median(runs[runs > 0])) // 2, 1)
+    sides = runs > (span if span > 2 else 0)  # a short run is level by chance in some rows, so there all rows count
     if span * sides.any(axis=0).sum() < LEAST_CELLS:
         return np.inf, 0.0
     steps = np.arange(span + 1) - span / 2
@@ -66,7 +68,7 @@ def _is_drift(values: np.ndarray, levels: np.ndarray) -> bool:
         return False
     shadows, levels = values.mean(axis=(1, 2)) - levels, levels - levels.mean()
     together = -float(np.mean(shadows * levels))
-    return together <= max(0.5 * levels.var(), 0.7 * levels.std() * shadows.std()) or levels.std() < LEAST_WIDTH / 2
+    return together <= max(0.5 * levels.var(), 0.7 * levels.std() * shadows.std())
 
 
 def _mean(values: np.ndarray, chosen: np.ndarray, axis: int) -> np.ndarray:
@@ -98,25 +100,27 @@ def seen_air(cells: Cells) -> np.ndarray | None:
     if values.shape[2] < LEAST_CELLS:
         return None
     lowest, highest = cells.ranked(0.01, 1)
-    width = np.maximum(5 * cells.noise * np.exp(np.minimum(lowest, 20) / 2), LEAST_WIDTH) + SHADING * np.abs(lowest)
-    plateau = values < (lowest + width)[:, None, None]
+    width = np.maximum(5 * cells.noise * np.exp(np.minimum(lowest, 20) / 2), LEAST_WIDTH)
+    plateau = values < (lowest + width + SHADING * np.abs(lowest))[:, None, None]
     at_sides = plateau[:, :, [0, -1]] & plateau[:, :, [1, -2]]
     seen = np.flatnonzero((at_sides.mean(axis=(1, 2)) > LEAST_SIDE) & (lowest < OPAQUE))
-    if not len(seen) or np.median(highest - lowest - 2 * width) < 0:  # without a shadow, the plateau may be one
+    if not len(seen) or np.median(highest - lowest - width) < 0:  # without a shadow, the plateau may be one
         return None
     sides = np.where(at_sides, values[:, :, [0, -1]], np.nan).reshape(count, -1)
     levels, error = _plateau_levels(values[seen], sides[seen])
     if len(seen) < LEAST_VIEWS * count:
         return None
-    if not (drifts := _is_drift(values[seen], levels)):
+    if not (drifts := levels.std() < max(4 * error, LEAST_WIDTH / 2) or _is_drift(values[seen], levels)):
         bare = levels <= np.quantile(levels, LEAST_VIEWS)
         seen, levels = seen[bare], levels[bare]
 
     few, typical = seen[:: len(seen) // SOME_VIEWS + 1], float(np.median(levels))
     slope, doubt = _slope(values[few], plateau[few])
     glare = min(SLOPE_OF_SHADOW * (float(values[few].mean()) - typical), MOST_GLARE)
-    allowed = SLOPE_OF_LEVEL * abs(typical) + glare + 3 * min(doubt, glare)
-    if not -allowed - 3 * float(np.median(width)) < slope < allowed:
+    allowed = SLOPE_OF_LEVEL * abs(typical) + glare + min(2 * doubt, glare)
+    if not drifts:  # in some views the plateau is the sample, so in these it may be too
+        allowed = SLOPE_OF_LEVEL * abs(typical) - doubt
+    if not -glare - doubt - 3 * (SHADING * abs(typical) + LEAST_WIDTH) < slope < allowed:
         return None
     if drifts and levels.std() > max(4 * error, LEAST_LEVEL):
         return np.interp(np.arange(count), seen, levels)

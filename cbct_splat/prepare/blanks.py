@@ -30,10 +30,13 @@ def dark_views(cells: Cells) -> np.ndarray:
     usual, dark = float(np.quantile(brightest, 0.25)), np.zeros(len(brightest), bool)
     for run, flanks in _runs(brightest > usual + DARKER):
         # The view at either end may have had the beam for a part of its time.
-        ends = [brightest[run][:2].max() if flank < run.start else brightest[run][-2:].max() for flank in flanks]
+        ends = [slice(0, 2) if flank < run.start else slice(-2, None) for flank in flanks]
+        bright_ends, typical_ends = (np.array([each[run][end].max() for end in ends]) for each in (brightest, typical))
         even = np.median((darkest - brightest)[run]) < FAINT * (darkest - brightest)[flanks]
         thickest = brightest[flanks] + np.where(even, 0, (THICKER - 1) * brightest[flanks].clip(0))
-        dark[run] = (ends > thickest + DARKER).all() and (typical[flanks] < OPAQUE).all()
+        # A shadow that comes to cover the last of the air leaves the rest of the view as it was.
+        throughout = (typical[flanks] < OPAQUE) & (np.abs(typical_ends - typical[flanks]) > DARKER)
+        dark[run] = (throughout & (bright_ends > thickest + DARKER)).all()
     return dark
 
 
