@@ -109,10 +109,14 @@ class Scan:
 
     def corrected(self, change: Callable[[Array, slice], Array], lowering: float = 0.0) -> Scan:
         """`mapped` by a change of values that lowers the ceiling by `lowering`. Clipped pixels stay clipped."""
+
+        def bounded(images: Array, views: slice) -> Array:
+            return namespace(images).clip(change(images, views), LEAST_LINE_INTEGRAL, LARGEST_LINE_INTEGRAL)
+
         if (old := self.ceiling) is None:
-            return self.mapped(change)
-        new = float(np.float32(old - lowering))
-        held = self.mapped(lambda images, views: _held(change(images, views), images >= old, new))
+            return self.mapped(bounded)
+        new = float(np.float32(min(old - lowering, LARGEST_LINE_INTEGRAL)))
+        held = self.mapped(lambda images, views: _held(bounded(images, views), images >= old, new))
         return replace(held, ceiling=new)
 
     def mapped(self, change: Callable[[Array, slice], Array], geometry: ConeBeam | None = None) -> Scan:

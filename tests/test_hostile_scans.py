@@ -91,6 +91,11 @@ def test_a_beam_between_the_k_edges_of_calcium_and_iron_is_fitted(energy_kev):
     assert cs.reconstruct(scan, backend="cpu", settings=QUICK).volume.max() > 0
 
 
+def test_a_correction_does_not_push_a_value_out_of_range():
+    scan = cs.Scan(CONTENTS["starved blob"](None, (9, 7, 9)), circle(9, shape=(7, 9)))
+    assert cs.reconstruct(scan, method="fdk", preparation=cs.Preparation(air_level=-1)).volume.max() > 0
+
+
 def test_a_volume_with_nan_is_stopped_and_is_no_accepted_refusal(monkeypatch):
     monkeypatch.setattr("cbct_splat.pipeline.job.fdk_volume", lambda scan, grid, *_: np.full(grid.shape, np.nan))
     with pytest.raises(cs.InputError, match="range of float32"):
