@@ -138,3 +138,14 @@ def test_init_writes_a_template_that_works_once_filled_in(tmp_path, command, lun
 def test_the_check_compares_cuda_with_the_cpu(cuda_on_host, command):
     printed = command("info", "--check")
     assert "cuda against cpu" in printed and printed.count(" ok ") == 24
+
+
+def test_no_prepare_bins_a_dead_pixel_as_it_is(tmp_path, command, simulated):
+    scan = simulated("teeth", 16).scan
+    scan = scan.with_projections(np.where(np.arange(32 * 32).reshape(32, 32) == 500, 9, scan.projections))
+    cs.write_scan(path := tmp_path / "scan.npz", scan)
+    wanted = cs.reconstruct(scan.binned(2), method="fdk", preparation=False).volume
+    for name, flags in (("raw", ["--no-prepare"]), ("mended", [])):
+        command("reconstruct", path, "-o", tmp_path / name, "--bin", 2, "--method", "fdk", "--no-report", *flags)
+    np.testing.assert_allclose(np.load(tmp_path / "raw/volume.npy"), wanted, atol=1e-6)
+    assert cs.load(tmp_path / "mended").info["scan"]["bad pixels mended before binning"] == "1"

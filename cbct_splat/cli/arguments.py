@@ -20,7 +20,8 @@ def overrides(options: Options) -> Options:
 
 
 def scan_from(path: Path, options: Options) -> Scan:
-    return read_scan(path, options["binning"], options["every"], memory_gb=options["memory_gb"], **overrides(options))
+    how = {"memory_gb": options["memory_gb"], "mend": not options.get("no_prepare")}
+    return read_scan(path, options["binning"], options["every"], **how, **overrides(options))
 
 
 def _grid(scan: Scan, options: Options) -> Grid | None:

@@ -138,13 +138,20 @@ def notes_of(recipe: Recipe) -> dict[str, str]:
 
 
 def read_scan(
-    path: str | PathLike[str], binning: int = 1, every: int = 1, *, memory_gb: float | None = None, **overrides: Any
+    path: str | PathLike[str],
+    binning: int = 1,
+    every: int = 1,
+    *,
+    memory_gb: float | None = None,
+    mend: bool = True,
+    **overrides: Any,
 ) -> Scan:
     """Read an .npz scan file, a scanner's folder, or one of the files that describe such a folder.
 
     binning: average this many pixels a side while reading.
     every: keep every so many views.
     memory_gb: projections that are large beside this, or beside the free memory, stay on disk.
+    mend: whether to mend bad pixels and zingers before binning, which would spread them.
     overrides: kvp, anode, filters_mm or spectrum; for a folder also white_level and the arguments of
         `ConeBeam.circular`.
     """
@@ -156,7 +163,7 @@ def read_scan(
             scan = _read_file(path, overrides, most)
         else:
             scan = _read_folder(path, overridden_recipe(path, overrides))
-        scan = binned_as_read(scan[::every] if every > 1 else scan, binning)
+        scan = binned_as_read(scan[::every] if every > 1 else scan, binning, mend)
     scan = replace(scan, notes=scan.notes | {"binning": str(binning)}, warnings=tuple(warnings))
     if scan.is_stored and 4 * scan.projections.size <= most:
         readers = int(
