@@ -1,3 +1,4 @@
+import os
 import sys
 from functools import cache
 
@@ -9,6 +10,10 @@ from hypothesis import settings
 
 import cbct_splat as cs
 from cbct_splat.cli import main
+
+os.environ["PYTHONSAFEPATH"] = "1"  # so that subprocesses run the package under test, not the working folder's
+if "PYTEST_XDIST_WORKER" in os.environ:  # idle threads that spin would take cores from the other workers
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -36,6 +41,7 @@ def _backend(request):
 
 
 fast_backend = pytest.fixture(params=["cpu", "cuda_on_host", "card"], name="fast_backend")(_backend)
+cuda = pytest.fixture(params=["cuda_on_host", "card"], name="cuda")(_backend)
 any_backend = pytest.fixture(params=["reference", "cpu", "cuda_on_host", "card"], name="any_backend")(_backend)
 
 

@@ -108,10 +108,10 @@ def test_harder_faults_are_found(sample, fault, stated):
     assert_found(fault, views_of(sample, fault.applied_to(stated)), stated)
 
 
-def test_the_card_finds_the_same(cuda_on_host):
+def test_the_card_finds_the_same(cuda):
     stated = scanner(40, shape=(12, 200))
     projections = views_of("block", Alignment(3, 0, True).applied_to(stated))
-    assert aligned(cuda_on_host.asarray(projections), stated) == aligned(projections, stated)
+    assert aligned(cuda.asarray(projections), stated) == aligned(projections, stated)
 
 
 def test_what_is_given_stays_and_the_rest_is_found():

@@ -111,21 +111,19 @@ def test_opaque_rays_do_not_overflow(any_backend):
     ],
     ids=["default", "named-region", "paper", "fdk", "nmar", "streamed", "blind"],
 )
-@pytest.mark.parametrize("device", ["cuda_on_host", "card"])
-def test_a_whole_reconstruction_on_cuda_matches_the_cpu(request, simulated, device, options):
+def test_a_whole_reconstruction_on_cuda_matches_the_cpu(simulated, cuda, options):
     # Blind, the jaw fits two beams equally well, and rounding chooses between them.
     scan = simulated(block("pmma", "Al") if "blind" in options else "teeth", 14).scan
     wanted = cs.reconstruct(scan, backend="cpu", **options).volume
-    found = cs.reconstruct(scan, backend=request.getfixturevalue(device), **options).volume
+    found = cs.reconstruct(scan, backend=cuda, **options).volume
     assert relative_error(found, wanted) < (0.05 if "settings" in options else 1e-3)
 
 
-@pytest.mark.parametrize("device", ["cuda_on_host", "card"])
 def test_a_whole_streamed_job_stays_on_a_card_with_room_and_equals_one_through_files(
-    request, simulated, device, tmp_path, monkeypatch
+    simulated, cuda, tmp_path, monkeypatch
 ):
     scan, settings = simulated("teeth", 14).scan, cs.Settings(steps=2, gaussians=120, fit_binning=2)
-    options = {"backend": request.getfixturevalue(device), "settings": settings, "energy_kev": 70}
+    options = {"backend": cuda, "settings": settings, "energy_kev": 70}
     monkeypatch.setattr("cbct_splat.pipeline.stream.MOST_VOXELS", 14 * 14 * 5)
     on_card = cs.reconstruct(scan, checkpoint=tmp_path / "room", **options)
     monkeypatch.setattr("cbct_splat.pipeline.plan.VOLUME_COPIES", 10**12)
@@ -134,10 +132,9 @@ def test_a_whole_streamed_job_stays_on_a_card_with_room_and_equals_one_through_f
     assert relative_error(on_card.volume, through_files.volume) < 1e-3
 
 
-@pytest.mark.parametrize("device", ["cuda_on_host", "card"])
-def test_a_whole_reconstruction_on_cuda_fills_an_opaque_part(request, device):
+def test_a_whole_reconstruction_on_cuda_fills_an_opaque_part(cuda):
     scan, options = cs.simulate(block("tissue", "Au", 10, 0.14), 14).scan, {"settings": SMALL, "materials": ["Au"]}
-    found, wanted = (cs.reconstruct(scan, backend=each, **options) for each in (request.getfixturevalue(device), "cpu"))
+    found, wanted = (cs.reconstruct(scan, backend=each, **options) for each in (cuda, "cpu"))
     assert found.info["estimates"]["filled_mm3"] == pytest.approx(wanted.info["estimates"]["filled_mm3"], rel=0.1)
     assert found.volume.sum() == pytest.approx(wanted.volume.sum(), rel=0.1)
 
@@ -148,9 +145,7 @@ def test_the_reference_reconstructs_too(simulated):
     assert psnr(volumes[0], simulation) == pytest.approx(psnr(volumes[1], simulation), abs=0.5)
 
 
-@pytest.mark.parametrize("device", ["cuda_on_host", "card"])
-def test_a_faulty_scan_in_device_memory_is_mended_and_left_unchanged(request, lung, rng, device):
-    cuda = request.getfixturevalue(device)
+def test_a_faulty_scan_in_device_memory_is_mended_and_left_unchanged(lung, rng, cuda):
     faulty = lung.scan.projections + rng.normal(0.05, 0.01, (80, 80)).astype(np.float32)
     faulty[:, 30, 30] = 12
     scan = replace(lung.scan, projections=cuda.asarray(faulty))
@@ -206,9 +201,8 @@ def test_the_limit_of_cupys_pool_counts_as_the_cards_size(cuda_on_host, monkeypa
     assert cuda_on_host.free_bytes() == 4 * 2**20
 
 
-@pytest.mark.parametrize("device", ["cuda_on_host", "card"])
-def test_memory_gb_bounds_cupys_pool_for_the_length_of_the_job(request, simulated, device):
-    cuda, limits = request.getfixturevalue(device), []
+def test_memory_gb_bounds_cupys_pool_for_the_length_of_the_job(simulated, cuda):
+    limits = []
     pool, backproject = cuda.xp.get_default_memory_pool(), cuda.backproject
     before = pool.get_limit()
     cuda.backproject = lambda *arguments: (limits.append(pool.get_limit()), backproject(*arguments))

@@ -244,12 +244,12 @@ def test_faults_are_mended_at_any_binning(body, stored, as_read, for_the_fit):
     assert error(binned, wanted.binned(as_read * for_the_fit)) < 0.004
 
 
-def test_a_card_and_an_axis_lying_down_change_nothing(body, cuda_on_host, rng):
+def test_a_card_and_an_axis_lying_down_change_nothing(body, cuda, rng):
     faulty = with_every_fault(body)
     faulty = faulty.with_projections(faulty.projections + rng.normal(0, 0.01, (40, 48)).astype(np.float32))
     wanted, found = mended(faulty)
     assert {"bad_pixels", "zingers", "blank_views", "ring_rms", "air_level"} <= set(found)
-    on_card, _ = mended(faulty.with_projections(cuda_on_host.asarray(faulty.projections)))
+    on_card, _ = mended(faulty.with_projections(cuda.asarray(faulty.projections)))
     lying, _ = mended(cs.Scan(faulty.projections.transpose(0, 2, 1), faulty.geometry.transposed()))
     assert not isinstance(on_card.projections, np.ndarray) and error(on_card, wanted) < 1e-4
     assert error(wanted.with_projections(lying.projections.transpose(0, 2, 1)), wanted) < 1e-3
