@@ -16,7 +16,7 @@ from cbct_splat.fit.loop import GaussianFit
 from cbct_splat.physics.materials import Material
 from cbct_splat.scan import Scan
 
-FEW_VIEWS, MANY_VIEWS = 12, 32  # for the first look, and for the fit
+FEW_VIEWS, MANY_VIEWS = 12, 64  # for the first look, and for the fit
 # How far the hardening of each knot of the tie may be off. Around bone the bulk is tissue; elsewhere, any plastic.
 WITH_BONE, WITHOUT_BONE, BLIND = (0.1, 0.15, 0.2, 0.1, 0.1), (1.0, 0.4, 0.3, 0.1, 0.1), (0.0, 0.5, 0.5, 0.5, 0.5)
 SETTLED = 0.005  # a new calibration that changes the line integrals by less than this is not worth a new start

@@ -26,7 +26,7 @@ from cbct_splat.projectors.voxels import VoxelProjector
 from cbct_splat.scan import Scan, bin_means
 from cbct_splat.scatter import Scatter
 
-VIEW_PIXELS = 160**2  # a sampled view is binned to about this
+VIEW_PIXELS = 128**2  # a sampled view is binned to about this
 EDGE_ERROR, SUM_ERROR, AIR_ERROR = 0.03, 3e-4, 2e-4  # of a pixel for each unit of step; of a sum, relative; of air
 SOLID_ERROR = 0.005  # of a ray through a uniform solid, relative
 AIR_BLOCK = 4  # cells a side

@@ -85,7 +85,7 @@ def plan(
     def needed(how: Plan, voxels: float) -> float:
         views, pixels = sizes(how)
         batch = BATCH_COPIES * min(max(8 * pixels, how.batch_pixels), views * pixels)
-        sample = SAMPLE_COPIES * MANY_VIEWS * min(pixels, 2 * VIEW_PIXELS) * (method == "splat")
+        sample = SAMPLE_COPIES * min(views, MANY_VIEWS) * min(pixels, 2 * VIEW_PIXELS) * (method == "splat")
         return 4 * (COPIES[method][0] * views * pixels + COPIES[method][1] * voxels + max(batch, sample))
 
     def fits(how: Plan, voxels: float) -> bool:
