@@ -15,7 +15,7 @@ import cbct_splat as cs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-GEOMETRY = circle(48, shape=(40, 48), pixel_mm=3.0)
+GEOMETRY = circle(48, shape=(26, 32), pixel_mm=4.5)
 
 
 @pytest.fixture(scope="module")
