@@ -29,7 +29,8 @@ VIEWS_PER_VOXEL, LEAST_VIEWS = 1.5, 100  # that a fit on binned data keeps, for 
 # of a batch of views; of the views that calibrate; of one full view while its pixels are examined, and for each reader.
 COPIES = {"splat": (4, 20), "fdk": (3, 2), "li": (3, 8), "nmar": (3, 8)}
 BATCH_COPIES, SAMPLE_COPIES, VIEW_COPIES, READER_COPIES = 20, 30, 30, 5
-SCAN_COPIES, VOLUME_COPIES = 4, 3  # at full resolution: the scan as read, mended, without scatter and as rays
+# At full resolution: of the scan as read, mended, without scatter and as rays; of a volume taken to another energy.
+SCAN_COPIES, VOLUME_COPIES = 4, 4
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def plan(
     last = max(first, max(geometry.detector_shape) // whole.matching // 24 * (not settings.fit_binning))
     for coarsening in (*earlier, *range(first, last + 1)):
         coarse = fitted.coarsened(coarsening).shape
-        held = wanted <= HELD_VOXELS and needed(whole, math.prod(coarse)) + 16 * wanted <= spare
+        held = wanted <= HELD_VOXELS and needed(whole, math.prod(coarse)) + 4 * VOLUME_COPIES * wanted <= spare
         if method == "splat" and coarsening == 1 and held and fits(whole, math.prod(coarse)):
             return whole
         views = max(VIEWS_PER_VOXEL * sorted(coarse)[1], LEAST_VIEWS)
