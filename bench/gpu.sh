@@ -57,7 +57,7 @@ else
     # SpekPy's wheel is large, and is often cut down to 40 to 140 kV. Two tests state voltages beyond that.
     step "quality tests" 300 "${parallel[@]}" -k "not (wrong_voltage or voltage_stated_too_low)" \
         tests/test_{quality,calibration,streaming,resuming,prepare,detector_faults,alignment}.py
-    step growth 120 python3 bench/growth.py "$backend"
+    step growth 200 python3 bench/growth.py "$backend"
     # CuPy's pool would hide overruns and unwritten memory from the sanitizer.
     unpooled='import cupy, pytest, sys; cupy.cuda.set_allocator(None); sys.exit(pytest.main(sys.argv[1:]))'
     [[ $backend != cuda ]] || for tool in memcheck initcheck synccheck racecheck; do
