@@ -17,7 +17,7 @@ import tifffile
 import cbct_splat as cs
 from cbct_splat.io.report import thinned, write_report
 from cbct_splat.io.viewers import WRITERS
-from cbct_splat.prepare import prepare
+from cbct_splat.preprocess import prepare
 
 
 def command(*arguments: object) -> Callable[[], object]:

@@ -40,4 +40,4 @@ fine = cs.ConeBeam.circular(np.arange(135) * 360 / 135, 201, 501.5, (304, 304), 
 measure("10 x the pixels", cs.simulate("lung", 48, geometry=fine))
 measure("10 x the Gaussians", usual, cs.Settings(gaussians=10 * count, steps=600))
 for effort, passes in ((0.1, 0.5), (0.2, 1.5), (0.5, 3), (3, 8)):
-    measure(f"effort {effort}, {passes} detail passes", usual, cs.Settings(effort=effort, detail_passes=passes))
+    measure(f"effort {effort}, {passes} voxel refinementes", usual, cs.Settings(effort=effort, detail_passes=passes))

@@ -37,7 +37,7 @@ ablation = {
     "+ Gauss lines, coarse to fine, fewer steps, no SSIM or TV": own_fit,
     "+ ray weights and the loss on differences": replace(defaults, material="tied", detail_passes=0),
     "+ fitted tie": replace(defaults, detail_passes=0),
-    "+ detail pass (the default)": defaults,
+    "+ voxel refinement (the default)": defaults,
 }
 methods = {name.upper(): {"method": name} for name in ("fdk", "li", "nmar")}
 methods |= {"FDK, Hann window": {"method": "fdk", "window": "hann"}}

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import cbct_splat as cs
-from cbct_splat.analytic.fdk import linearisation
 from cbct_splat.io.scan_file import read_truth
+from cbct_splat.recon.analytic.fdk import linearisation
 
 paths = [Path(argument) for argument in sys.argv[1:] if argument != "--mar"]
 simulation = read_truth(paths[0], cs.read_scan(paths[0])) if paths else cs.simulate("lung", 128)

@@ -17,12 +17,12 @@ import cbct_splat as cs
 
 RUNS = {"fdk": {"method": "fdk"}, "nmar": {"method": "nmar"}, "fast": {"preset": "fast"}, "default": {}}
 STAGES = {
-    "preparation": "pipeline.job.prepare",
-    "survey": "pipeline.splat.Splat._started",
-    "fit": "fit.loop.GaussianFit.run",
-    "calibration": "pipeline.splat.refined",
-    "detail set-up": "fit.detail.DetailPass.__init__",
-    "detail pass": "fit.detail.DetailPass.run",
+    "preparation": "runtime.job.prepare",
+    "statistics": "recon.splat.Splat._started",
+    "fit": "recon.gaussians.fit.GaussianFit.run",
+    "calibration": "recon.splat.refined",
+    "voxel set-up": "recon.voxels.refinement.VoxelRefinement.__init__",
+    "voxel refinement": "recon.voxels.refinement.VoxelRefinement.run",
 }
 backend = cs.get_backend(sys.argv[1])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import cbct_splat as cs
-from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule
+from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, LossRule
 
 VIEWS, CHANNELS, LINES = 4, 2, 8
 
@@ -48,7 +48,7 @@ def kernels(backend, size, count):
         images[:VIEWS],
         images[VIEWS:],
         AdamRule(0, 0, 0, 0.8, 0.99, 1e-15, 1e-3, 50),
-        MisfitRule(3, 6, 10),
+        LossRule(3, 6, 10),
     )
 
     def step():

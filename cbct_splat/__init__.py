@@ -10,26 +10,26 @@ __version__ = "0.2.0"
 # Names load on first use, so that the command line starts without NumPy.
 _HOMES = {
     "BackendError": "errors",
-    "Calibration": "calibration",
-    "ConeBeam": "geometry",
-    "Gaussians": "gaussians",
-    "Grid": "grid",
+    "Calibration": "scanner.calibration",
+    "ConeBeam": "geometry.cone_beam",
+    "Gaussians": "operators.gaussians",
+    "Grid": "geometry.grid",
     "InputError": "errors",
     "Phantom": "simulation.phantoms",
     "Preparation": "settings",
-    "Projector": "projectors.gaussian",
+    "Projector": "operators.splatting",
     "Result": "result",
-    "Scan": "scan",
+    "Scan": "scanner.scan",
     "Settings": "settings",
     "Shape": "simulation.phantoms",
     "Simulation": "metrics",
     "Spectrum": "physics.spectrum",
-    "fdk": "reconstruction",
+    "fdk": "api",
     "get_backend": "backends",
     "load": "io.result_folder",
     "read_calibration": "io.calibration_file",
     "read_scan": "io.reading",
-    "reconstruct": "reconstruction",
+    "reconstruct": "api",
     "score": "metrics",
     "simulate": "simulation.simulator",
     "write_scan": "io.scan_file",
@@ -37,25 +37,25 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from cbct_splat.api import fdk as fdk
+    from cbct_splat.api import reconstruct as reconstruct
     from cbct_splat.backends import get_backend as get_backend
-    from cbct_splat.calibration import Calibration as Calibration
     from cbct_splat.errors import BackendError as BackendError
     from cbct_splat.errors import InputError as InputError
-    from cbct_splat.gaussians import Gaussians as Gaussians
-    from cbct_splat.geometry import ConeBeam as ConeBeam
-    from cbct_splat.grid import Grid as Grid
+    from cbct_splat.geometry.cone_beam import ConeBeam as ConeBeam
+    from cbct_splat.geometry.grid import Grid as Grid
     from cbct_splat.io.calibration_file import read_calibration as read_calibration
     from cbct_splat.io.reading import read_scan as read_scan
     from cbct_splat.io.result_folder import load as load
     from cbct_splat.io.scan_file import write_scan as write_scan
     from cbct_splat.metrics import Simulation as Simulation
     from cbct_splat.metrics import score as score
+    from cbct_splat.operators.gaussians import Gaussians as Gaussians
+    from cbct_splat.operators.splatting import Projector as Projector
     from cbct_splat.physics.spectrum import Spectrum as Spectrum
-    from cbct_splat.projectors.gaussian import Projector as Projector
-    from cbct_splat.reconstruction import fdk as fdk
-    from cbct_splat.reconstruction import reconstruct as reconstruct
     from cbct_splat.result import Result as Result
-    from cbct_splat.scan import Scan as Scan
+    from cbct_splat.scanner.calibration import Calibration as Calibration
+    from cbct_splat.scanner.scan import Scan as Scan
     from cbct_splat.settings import Preparation as Preparation
     from cbct_splat.settings import Settings as Settings
     from cbct_splat.simulation.phantoms import Phantom as Phantom

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cbct_splat.arrays import to_host
-from cbct_splat.backends.protocol import AdamRule, Backend, MisfitRule
-from cbct_splat.geometry import ConeBeam
-from cbct_splat.grid import Grid
-from cbct_splat.projectors.filtered import FilteredBackprojector
-from cbct_splat.projectors.voxels import VoxelProjector
+from cbct_splat.backends.protocol import AdamRule, Backend, LossRule
+from cbct_splat.geometry.cone_beam import ConeBeam
+from cbct_splat.geometry.grid import Grid
+from cbct_splat.operators.filtered import FilteredBackprojector
+from cbct_splat.operators.voxels import VoxelProjector
 
 FORWARD, GRADIENT = 1e-4, 1e-3  # the largest relative errors that pass
 
@@ -69,7 +69,7 @@ def _operations(channels: int) -> dict[str, tuple[float, Callable[[Backend], Any
         "voxelise": (FORWARD, given("voxelise", table, grid, 0.1)),
         "voxelise_adjoint": (GRADIENT, given("voxelise_adjoint", table, grid, volumes, 0.1)),
         "attenuate": (FORWARD, given("attenuate", 10 * images**2, beam)),
-        "misfit": (FORWARD, given("misfit", predicted, measured, weights, MisfitRule(0.5, 2.0, 1.7))),
+        "misfit": (FORWARD, given("misfit", predicted, measured, weights, LossRule(0.5, 2.0, 1.7))),
         "dissimilarity": (FORWARD, given("dissimilarity", predicted, (predicted + measured) / 2, 2.0)),
         "variation": (FORWARD, given("variation", volumes[0])),
         "adam_step": (GRADIENT, adam),

@@ -10,14 +10,14 @@ import numpy as np
 
 from cbct_splat.arrays import Array, to_host
 from cbct_splat.backends.protocol import Backend
-from cbct_splat.gaussians import Gaussians, portion, voxel_means
-from cbct_splat.geometry import ConeBeam
-from cbct_splat.grid import Grid
+from cbct_splat.geometry.cone_beam import ConeBeam
+from cbct_splat.geometry.grid import Grid
+from cbct_splat.operators.gaussians import Gaussians, portion, voxel_means
+from cbct_splat.operators.voxels import VoxelProjector
 from cbct_splat.physics.curve import MaterialCurve
+from cbct_splat.physics.material_prior import MaterialPrior
 from cbct_splat.physics.spectrum import Spectrum
-from cbct_splat.physics.tie import Tie
-from cbct_splat.projectors.voxels import VoxelProjector
-from cbct_splat.scan import batches
+from cbct_splat.scanner.scan import batches
 
 
 class ModelRays(NamedTuple):
@@ -36,7 +36,7 @@ class Model:
 
     gaussians: Gaussians
     curve: MaterialCurve
-    tie: Tie
+    tie: MaterialPrior
     kept: np.ndarray
     tied: bool
 

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from cbct_splat.backends import get_backend
-from cbct_splat.calibration import Calibration
 from cbct_splat.disk.views import fetch
 from cbct_splat.errors import InputError, positive
-from cbct_splat.gaussians import Gaussians
-from cbct_splat.geometry import ConeBeam
-from cbct_splat.grid import Grid
+from cbct_splat.geometry.cone_beam import ConeBeam
+from cbct_splat.geometry.grid import Grid
 from cbct_splat.model import Model
+from cbct_splat.operators.gaussians import Gaussians
 from cbct_splat.physics.curve import relative_attenuation
 from cbct_splat.physics.materials import material
 from cbct_splat.physics.spectrum import Spectrum
-from cbct_splat.prepare.alignment import Alignment
+from cbct_splat.preprocess.alignment import Alignment
+from cbct_splat.scanner.calibration import Calibration
 
 SLAB_VOXELS = 2**20
 

@@ -87,7 +87,7 @@ class Settings:
     mass_rate: float = _real(0.06, most=1)
     material_rate: float = _real(0.1, most=1)
 
-    # The detail pass.
+    # The voxel refinement.
     detail_passes: float = _real(6.0)
     smoothing: float = _real(1.0)
 
@@ -109,7 +109,7 @@ class Settings:
 
     @classmethod
     def paper(cls, **changes: Any) -> Settings:
-        """The paper's model, losses, energies and counts, with a free material and no detail pass."""
+        """The paper's model, losses, energies and counts, with a free material and no voxel refinement."""
         paper = cls(
             gaussians=50_000, final_gaussians=500_000, steps=20_000, views_per_step=1, densify_every=200,
             energies=15, uniform_energies=True, material="free", channel_tolerance=0.0, material_rate=0.005,

@@ -7,7 +7,7 @@ from scenes import block, circle
 import cbct_splat as cs
 from cbct_splat import Shape
 from cbct_splat.messages import collected
-from cbct_splat.prepare.alignment import Alignment, estimate_alignment
+from cbct_splat.preprocess.alignment import Alignment, estimate_alignment
 from cbct_splat.simulation.phantoms import lung
 
 BEAM = cs.Spectrum([35, 70], [1, 1])

@@ -4,10 +4,10 @@ from scenes import circle, relative_error
 
 import cbct_splat as cs
 from cbct_splat import Shape
-from cbct_splat.analytic.fdk import WINDOWS
-from cbct_splat.analytic.inpainting import bridged
+from cbct_splat.operators.filtered import FilteredBackprojector
 from cbct_splat.physics.materials import material
-from cbct_splat.projectors.filtered import FilteredBackprojector
+from cbct_splat.recon.analytic.fdk import WINDOWS
+from cbct_splat.recon.analytic.inpainting import bridged
 
 GRID = cs.Grid((5, 44, 48), 1.0, (1, -1, 0))
 COLUMN = cs.Phantom((Shape("water", (0.08, -0.04, 0), (0.32, 0.28, 2), "cylinder"),))

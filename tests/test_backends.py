@@ -11,9 +11,9 @@ import cbct_splat as cs
 from cbct_splat.arrays import to_host
 from cbct_splat.backends.cuda import sources
 from cbct_splat.checks import compare_backends, random_table
-from cbct_splat.gaussians import voxel_means
-from cbct_splat.projectors.filtered import FilteredBackprojector
-from cbct_splat.projectors.voxels import VoxelProjector
+from cbct_splat.operators.filtered import FilteredBackprojector
+from cbct_splat.operators.gaussians import voxel_means
+from cbct_splat.operators.voxels import VoxelProjector
 
 SMALL = cs.Settings(steps=85, gaussians=120, detail_passes=3)
 
@@ -124,9 +124,9 @@ def test_a_whole_streamed_job_stays_on_a_card_with_room_and_equals_one_through_f
 ):
     scan, settings = simulated("teeth", 14).scan, cs.Settings(steps=2, gaussians=120, fit_binning=2)
     options = {"backend": cuda, "settings": settings, "energy_kev": 70}
-    monkeypatch.setattr("cbct_splat.pipeline.stream.MOST_VOXELS", 14 * 14 * 5)
+    monkeypatch.setattr("cbct_splat.runtime.stream.MOST_VOXELS", 14 * 14 * 5)
     on_card = cs.reconstruct(scan, checkpoint=tmp_path / "room", **options)
-    monkeypatch.setattr("cbct_splat.pipeline.plan.VOLUME_COPIES", 10**12)
+    monkeypatch.setattr("cbct_splat.runtime.plan.VOLUME_COPIES", 10**12)
     through_files = cs.reconstruct(scan, checkpoint=tmp_path / "none", **options)
     assert [each.parts[-3] for each in tmp_path.glob("*/*/denoised.npy")] == ["none"]
     assert relative_error(on_card.volume, through_files.volume) < 1e-3

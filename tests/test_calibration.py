@@ -10,9 +10,9 @@ from scipy import ndimage
 
 import cbct_splat as cs
 from cbct_splat import Shape
-from cbct_splat.calibrate.pairs import pair_conditions
 from cbct_splat.physics.materials import material
-from cbct_splat.scatter import Scatter
+from cbct_splat.recon.calibration.consistency import consistency_conditions
+from cbct_splat.scanner.scatter import Scatter
 
 STATED = cs.Spectrum.tube(90, {"Al": 0.5})
 BELIEVING = cs.Settings(calibrate=False)
@@ -37,11 +37,11 @@ def test_true_line_integrals_meet_the_pair_conditions_and_hardened_ones_do_not(r
         np.array([[9.0, 0, 2], [-8, 4, 0]]), np.array([np.eye(3) * 3] * 2), np.full(2, 60.0), np.zeros(2)
     )
     images = cs.get_backend("reference").project(balls.table(1.0), helix.cameras(), (80, 80))[:, 0]
-    pairs = pair_conditions(helix, images > 1e-3, rng.normal(0, 2, (200, 3)), rng)
+    pairs = consistency_conditions(helix, images > 1e-3, rng.normal(0, 2, (200, 3)), rng)
     size = (abs(pairs) @ images.ravel()).mean() / 2
     assert pairs.shape[0] > 100 and np.abs(pairs @ images.ravel()).mean() < 0.004 * size
     assert np.abs(pairs @ np.log1p(images).ravel()).mean() > 0.02 * size
-    assert pair_conditions(helix, np.ones(images.shape, bool), rng.normal(0, 2, (200, 3)), rng).shape[0] == 0
+    assert consistency_conditions(helix, np.ones(images.shape, bool), rng.normal(0, 2, (200, 3)), rng).shape[0] == 0
 
 
 @pytest.mark.parametrize("scatter", [Scatter(0.05, 20), Scatter(0, 1, 0.05, 20), Scatter(0.15, 8, 0.3, 30, 0.02, 0.01)])

@@ -8,7 +8,7 @@ import pytest
 import cbct_splat as cs
 from cbct_splat.disk.checkpoint import Checkpoint
 from cbct_splat.messages import collected, warn
-from cbct_splat.pipeline.splat import Splat
+from cbct_splat.recon.splat import Splat
 
 HOW = {"settings": cs.Settings(fit_binning=2, steps=12, calibrate=False), "backend": "cpu", "preparation": False}
 

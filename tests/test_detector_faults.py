@@ -11,12 +11,12 @@ import cbct_splat as cs
 from cbct_splat import Shape
 from cbct_splat.arrays import to_host
 from cbct_splat.disk.views import StoredViews
-from cbct_splat.estimates import estimate_ceiling
 from cbct_splat.messages import collected
-from cbct_splat.prepare import prepare
-from cbct_splat.prepare.binning import binned_as_read
-from cbct_splat.prepare.pixels import mender
-from cbct_splat.scatter import Scatter
+from cbct_splat.preprocess import prepare
+from cbct_splat.preprocess.binning import binned_as_read
+from cbct_splat.preprocess.pixels import mender
+from cbct_splat.scanner.noise import estimate_ceiling
+from cbct_splat.scanner.scatter import Scatter
 
 ALIGNED = cs.Preparation(axis_shift_px=0, roll_deg=0, reverse=False)
 DEAD, HOT = 13.8, -0.14

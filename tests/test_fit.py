@@ -5,13 +5,13 @@ import pytest
 
 import cbct_splat as cs
 from cbct_splat.checks import random_table
-from cbct_splat.estimates import estimate_ceiling, typical_attenuation
-from cbct_splat.fit.adam import Adam, Schedule
-from cbct_splat.fit.densify import densify
-from cbct_splat.fit.material import FreeMaterial
-from cbct_splat.gaussians import Gaussians
+from cbct_splat.operators.gaussians import Gaussians
 from cbct_splat.physics.curve import MaterialCurve
-from cbct_splat.physics.tie import Tie
+from cbct_splat.physics.material_prior import MaterialPrior
+from cbct_splat.recon.gaussians.adam import Adam, Schedule
+from cbct_splat.recon.gaussians.densify import densify
+from cbct_splat.recon.gaussians.material import FreeMaterial
+from cbct_splat.scanner.noise import estimate_ceiling, typical_attenuation
 
 
 def moments(table):
@@ -53,7 +53,7 @@ def test_the_fit_stops_early_once_the_loss_is_flat_unless_told_its_length():
 
 def test_the_materials_chain_rule(reference, rng):
     curve, lines = MaterialCurve.bezier(50), cs.Spectrum([30, 50, 80], [1, 1, 1])
-    rule = FreeMaterial(curve, Tie.for_tissue_and_metal(curve), lines, 0, 6, reference)
+    rule = FreeMaterial(curve, MaterialPrior.for_tissue_and_metal(curve), lines, 0, 6, reference)
     table, cotangent, start = random_table(rng, 6, 3, 5.0), rng.normal(size=(2, 6)), rng.uniform(0.1, 0.9, 6)
 
     def value(hardness):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scenes import circle
 
 import cbct_splat as cs
-from cbct_splat.orbit import Orbit
+from cbct_splat.geometry.orbit import Orbit
 
 offsets = st.floats(-5, 5)
 geometries = st.builds(

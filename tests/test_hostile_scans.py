@@ -97,7 +97,7 @@ def test_a_correction_does_not_push_a_value_out_of_range():
 
 
 def test_a_volume_with_nan_is_stopped_and_is_no_accepted_refusal(monkeypatch):
-    monkeypatch.setattr("cbct_splat.pipeline.job.fdk_volume", lambda scan, grid, *_: np.full(grid.shape, np.nan))
+    monkeypatch.setattr("cbct_splat.runtime.job.fdk_volume", lambda scan, grid, *_: np.full(grid.shape, np.nan))
     with pytest.raises(cs.InputError, match="range of float32"):
         finite_or_refused(cs.Scan(blob((9, 7, 9)), circle(9, shape=(7, 9))), method="fdk")
 

@@ -11,7 +11,7 @@ import cbct_splat as cs
 from cbct_splat.cli import main
 from cbct_splat.cli.batch import _task, batch
 from cbct_splat.messages import collected, notice, warn
-from cbct_splat.pipeline import job
+from cbct_splat.runtime import job
 
 QUICK = "--preset", "fast"
 

@@ -4,8 +4,8 @@ from scipy.special import logsumexp
 
 import cbct_splat as cs
 from cbct_splat.physics.curve import MaterialCurve, relative_attenuation
+from cbct_splat.physics.material_prior import MaterialPrior
 from cbct_splat.physics.materials import material
-from cbct_splat.physics.tie import Tie
 
 
 def depth(spectrum, **paths_mm):
@@ -94,7 +94,7 @@ def test_one_line_needs_one_channel():
 def test_the_tie_blends_neighbouring_materials_by_volume():
     curve = MaterialCurve.through([material("Fe"), material("Al")], 100)
     aluminium, iron = (float(material(name).per_mm(100)) for name in ("Al", "Fe"))
-    found = Tie.for_basis(curve).look_up(
+    found = MaterialPrior.for_basis(curve).look_up(
         np.array([0.3 * aluminium, (aluminium + iron) / 2, 2 * iron]), curve, curve.shares[:, 1]
     )
     np.testing.assert_allclose(found, [0, iron / (aluminium + iron), 1], atol=1e-3)

@@ -6,8 +6,8 @@ from scenes import circle, relative_error
 
 import cbct_splat as cs
 from cbct_splat import Shape
-from cbct_splat.prepare import prepare
-from cbct_splat.prepare.alignment import Alignment
+from cbct_splat.preprocess import prepare
+from cbct_splat.preprocess.alignment import Alignment
 
 ON_AXIS = cs.Phantom((Shape.ball("water", (0, 0, 0), 0.3), Shape.rod("Fe", (0, 0, -0.2), (0, 0, 0.2), 0.005)))
 

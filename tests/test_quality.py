@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 
 import cbct_splat as cs
 from cbct_splat import Shape
+from cbct_splat.operators.voxels import VoxelProjector
 from cbct_splat.physics.materials import material
-from cbct_splat.projectors.voxels import VoxelProjector
 
 HARD = {"spectrum": cs.Spectrum.tube(140, {"Al": 2, "Cu": 0.3})}
 

@@ -5,13 +5,13 @@ import pytest
 from scenes import circle, relative_error
 
 import cbct_splat as cs
-from cbct_splat.backends.protocol import AdamRule, MisfitRule
+from cbct_splat.backends.protocol import AdamRule, LossRule
 from cbct_splat.backends.reference import ReferenceBackend
 from cbct_splat.checks import random_table
-from cbct_splat.fit.loop import WIDEST_OF_DISTANCE
-from cbct_splat.fit.objective import Objective
-from cbct_splat.fit.rays import Rays
-from cbct_splat.gaussians import Gaussians
+from cbct_splat.operators.gaussians import Gaussians
+from cbct_splat.recon.gaussians.fit import WIDEST_OF_DISTANCE
+from cbct_splat.recon.gaussians.objective import Objective
+from cbct_splat.recon.gaussians.rays import Rays
 
 GRID = cs.Grid((14, 15, 16), 1.3, (0.5, 0, -0.4))
 GEOMETRY = circle(3, 250, (24, 28), (2.6, 2.3), axis_offset_mm=1.0, detector_roll_deg=5)
@@ -85,7 +85,7 @@ def test_spectral_sum_and_its_slopes(reference, rng):
 @pytest.mark.parametrize("name", ["misfit", "dissimilarity", "variation"])
 def test_loss_gradients(reference, rng, name):
     predicted, measured, weights = rng.uniform(0, 2, (3, 3, 13, 14))
-    rest = {"misfit": (measured, weights, MisfitRule(0.4, 2, 1.6)), "dissimilarity": (measured, 2.0), "variation": ()}[
+    rest = {"misfit": (measured, weights, LossRule(0.4, 2, 1.6)), "dissimilarity": (measured, 2.0), "variation": ()}[
         name
     ]
     loss = getattr(reference, name)
@@ -106,7 +106,7 @@ def test_gradient_of_the_whole_objective(reference, rng, settings):
 
 
 def test_a_starved_ray_only_pushes_one_way(reference):
-    measured, rule = np.full((1, 1, 2), 12.0), MisfitRule(1, 0, 10)
+    measured, rule = np.full((1, 1, 2), 12.0), LossRule(1, 0, 10)
     _, gradient = reference.misfit(np.array([[[5.0, 20.0]]]), measured, np.ones((1, 1, 2)), rule)
     assert gradient[0, 0].tolist() == [-1, 0]
 

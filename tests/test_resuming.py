@@ -34,8 +34,8 @@ def offers(monkeypatch):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Checkpoint, "keep", keep_now)
-    monkeypatch.setattr("cbct_splat.pipeline.stream.MOST_VOXELS", 16 * 40 * 40)
-    monkeypatch.setattr("cbct_splat.pipeline.stream.RAY_COPIES", 10**4)
+    monkeypatch.setattr("cbct_splat.runtime.stream.MOST_VOXELS", 16 * 40 * 40)
+    monkeypatch.setattr("cbct_splat.runtime.stream.RAY_COPIES", 10**4)
     return made
 
 

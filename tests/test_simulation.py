@@ -4,8 +4,8 @@ from scenes import circle, psnr
 
 import cbct_splat as cs
 from cbct_splat import Shape
-from cbct_splat.estimates import estimate_noise
 from cbct_splat.physics.materials import material
+from cbct_splat.scanner.noise import estimate_noise
 
 NESTED = cs.Phantom((Shape.ball("water", (0, 0, 0), 0.4), Shape.rod("Fe", (-0.1, 0, 0), (0.1, 0, 0), 0.1)), ("Fe",))
 

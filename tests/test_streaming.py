@@ -9,8 +9,8 @@ import pytest
 from scenes import block, circle, psnr, relative_error
 
 import cbct_splat as cs
-from cbct_splat.grid import resampled
-from cbct_splat.prepare import prepare
+from cbct_splat.geometry.grid import resampled
+from cbct_splat.preprocess import prepare
 
 BINNED = cs.Settings.preset("fast", fit_binning=2)
 GRID = cs.Grid((44, 37, 41), 1.1, (1, -1, 0.5))
@@ -31,7 +31,7 @@ def stored(tmp_path, scan):
 def test_small_blocks_give_the_same_volume_as_one(name, monkeypatch):
     simulation = cs.simulate("lung", geometry=GEOMETRIES[name], grid=GRID)
     whole = cs.reconstruct(simulation.scan, settings=BINNED)
-    monkeypatch.setattr("cbct_splat.pipeline.stream.MOST_VOXELS", 16 * 41 * 10)
+    monkeypatch.setattr("cbct_splat.runtime.stream.MOST_VOXELS", 16 * 41 * 10)
     blocks = cs.reconstruct(simulation.scan, settings=BINNED)
     np.testing.assert_allclose(blocks.volume, whole.volume, atol=1e-4 * whole.volume.max())
     assert psnr(blocks.volume, simulation) > psnr(resampled(*whole.coarse, GRID), simulation) + 2
@@ -45,15 +45,15 @@ def test_sharpening_brings_no_streaks_back_beside_very_dense_metal():
 
 def test_streamed_fdk_is_the_fdk_of_the_whole(tmp_path, lung, monkeypatch):
     whole = cs.fdk(lung.scan)
-    monkeypatch.setattr("cbct_splat.pipeline.stream.MOST_VOXELS", 16 * 40 * 10)
-    monkeypatch.setattr("cbct_splat.pipeline.plan.HELD_VOXELS", 1000)
+    monkeypatch.setattr("cbct_splat.runtime.stream.MOST_VOXELS", 16 * 40 * 10)
+    monkeypatch.setattr("cbct_splat.runtime.plan.HELD_VOXELS", 1000)
     result = cs.reconstruct(stored(tmp_path, lung.scan), method="fdk", checkpoint=tmp_path / "work")
     assert list((tmp_path / "work").glob("*/backprojected.npy")) and relative_error(result.volume, whole) < 1e-4
 
 
 def test_a_volume_that_stays_on_disk_is_converted_saved_and_loaded(tmp_path, lung, monkeypatch):
     held = cs.reconstruct(lung.scan, settings=BINNED)
-    for module in ("pipeline.job", "memory"):
+    for module in ("runtime.job", "memory"):
         monkeypatch.setattr(f"cbct_splat.{module}.HELD_SHARE", 0)
     mapped = cs.reconstruct(lung.scan, settings=BINNED, energy_kev=70)
     mapped.save(tmp_path)
@@ -99,7 +99,7 @@ def test_a_scan_three_times_the_memory_limit_stays_under_it(tmp_path, lung_resul
 
 
 def test_air_that_reads_high_does_not_make_a_job_look_large(lung, monkeypatch):
-    monkeypatch.setattr("cbct_splat.pipeline.plan.FIT_VOXELS", 52**3)
+    monkeypatch.setattr("cbct_splat.runtime.plan.FIT_VOXELS", 52**3)
     scan = replace(lung.scan, projections=lung.scan.projections + np.float32(0.1))
     assert "fit_binning" not in cs.reconstruct(scan, preset="fast").info
 

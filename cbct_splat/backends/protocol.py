@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from scipy.special import gammainc
 
 from cbct_splat.arrays import Array
-from cbct_splat.grid import Grid
+from cbct_splat.geometry.grid import Grid
 
 CUT = 12.0  # footprints end at this squared Mahalanobis distance
 PIXEL_BLUR = 1 / 12  # the variance of a pixel's own area
@@ -43,7 +43,7 @@ class AdamRule(NamedTuple):
     largest: float
 
 
-class MisfitRule(NamedTuple):
+class LossRule(NamedTuple):
     """The loss on weighted residuals r is huber(r) + sharpness huber(r's differences between neighbouring pixels)."""
 
     knee: float  # Huber's function has slope r / knee up to here, and slope 1 beyond
@@ -88,7 +88,7 @@ class Backend(Protocol):
         `beam` is (line, 1 + channel): the line's log weight, then its attenuation for each channel.
         """
 
-    def misfit(self, predicted: Array, measured: Array, weights: Array, rule: MisfitRule) -> tuple[Array, Array]:
+    def misfit(self, predicted: Array, measured: Array, weights: Array, rule: LossRule) -> tuple[Array, Array]:
         """The loss of `rule` summed over each view, and its gradient for `predicted`."""
 
     def dissimilarity(self, predicted: Array, measured: Array, peak: float) -> tuple[Array, Array]:

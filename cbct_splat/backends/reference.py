@@ -11,8 +11,8 @@ import scipy.ndimage
 from scipy.special import huber, logsumexp, softmax
 
 from cbct_splat.arrays import to_host
-from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, cut_and_peak
-from cbct_splat.grid import Grid
+from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, LossRule, cut_and_peak
+from cbct_splat.geometry.grid import Grid
 from cbct_splat.memory import free_bytes
 from cbct_splat.ssim import ssim
 
@@ -159,7 +159,7 @@ class ReferenceBackend:
         return -logsumexp(log_signal, axis=1), np.einsum("ec,veyx->vcyx", beam[:, 1:], softmax(log_signal, axis=1))
 
     def misfit(
-        self, predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: MisfitRule
+        self, predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: LossRule
     ) -> tuple[np.ndarray, np.ndarray]:
         weights = np.where((measured >= rule.ceiling) & (predicted > measured), 0, weights)
         residual = weights * (predicted - measured)

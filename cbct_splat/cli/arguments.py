@@ -7,11 +7,11 @@ from pathlib import Path
 
 from cbct_splat.cli.options import Options
 from cbct_splat.errors import positive
-from cbct_splat.grid import Grid
+from cbct_splat.geometry.grid import Grid
+from cbct_splat.geometry.orbit import Orbit
 from cbct_splat.io.reading import OVERRIDES, read_scan
-from cbct_splat.orbit import Orbit
 from cbct_splat.result import Result
-from cbct_splat.scan import Scan
+from cbct_splat.scanner.scan import Scan
 from cbct_splat.settings import Preparation, Settings
 
 

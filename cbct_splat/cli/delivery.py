@@ -15,12 +15,12 @@ import cbct_splat as cs
 from cbct_splat.cli import options as shared
 from cbct_splat.cli.arguments import as_found, keywords, scan_from
 from cbct_splat.cli.origin import origin_of
+from cbct_splat.geometry.orbit import Orbit
 from cbct_splat.io.manifest import own_files
 from cbct_splat.io.report import thinned, write_report
 from cbct_splat.io.result_folder import FITTED, check_destination, saving
 from cbct_splat.io.viewers import WRITERS, check_shape
 from cbct_splat.messages import collected
-from cbct_splat.orbit import Orbit
 
 REPORT, CHECKPOINT, LOCK = "report.html", ".cbct-splat", "lock"
 _JOB_FOLDER = re.compile(r"[0-9a-f]{16}-\d+\.\d+")  # as a job names its own in the checkpoint's folder

@@ -20,10 +20,10 @@ def _echo(entries: dict[str, Any]) -> None:
 
 def _describe_scan(path: Path, options: shared.Options) -> None:
     from cbct_splat.cli.arguments import overrides, scan_from
+    from cbct_splat.geometry.orbit import Orbit
     from cbct_splat.io.reading import is_scan_file, notes_of, overridden_recipe
     from cbct_splat.io.recipe import HANDEDNESS
-    from cbct_splat.orbit import Orbit
-    from cbct_splat.prepare import prepare
+    from cbct_splat.preprocess import prepare
 
     if not is_scan_file(path):
         recipe = overridden_recipe(path, overrides(options))

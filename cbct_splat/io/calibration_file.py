@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from cbct_splat.calibration import Calibration
 from cbct_splat.errors import InputError
 from cbct_splat.io.tables import read_text
 from cbct_splat.physics.spectrum import Spectrum
-from cbct_splat.scatter import Scatter
+from cbct_splat.scanner.calibration import Calibration
+from cbct_splat.scanner.scatter import Scatter
 
 FORMAT_VERSION, CALIBRATION = 1, "calibration.json"
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from cbct_splat.arrays import finite_numbers
 from cbct_splat.errors import InputError
-from cbct_splat.grid import Grid
+from cbct_splat.geometry.grid import Grid
 from cbct_splat.io.images.hdf5 import file_of
 from cbct_splat.io.images.opening import SUFFIXES
 from cbct_splat.io.images.order import in_scan_order, natural_order

@@ -16,7 +16,7 @@ from cbct_splat.io.images.sample import Sample, thinned
 from cbct_splat.io.images.stack import Role, Stack
 from cbct_splat.io.images.values import check_ceiling, check_flat, check_line_integrals, check_polarity
 from cbct_splat.io.recipe import Recipe
-from cbct_splat.prepare.pixels import mender
+from cbct_splat.preprocess.pixels import mender
 
 DARKEST = 1e-6  # of the open beam: what a pixel that saw nothing is taken to have seen
 DEAD_GAIN = 0.005  # of the usual one: a pixel with less in the flats shows only the noise of the darks

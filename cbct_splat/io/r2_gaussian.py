@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cbct_splat.errors import InputError
-from cbct_splat.grid import Grid
+from cbct_splat.geometry.grid import Grid
 from cbct_splat.io.recipe import Recipe
 from cbct_splat.io.tables import read_spectrum, read_text
 from cbct_splat.physics.spectrum import Spectrum

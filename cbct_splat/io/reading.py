@@ -29,8 +29,8 @@ from cbct_splat.io.scan_file import read_scan_file
 from cbct_splat.io.tables import read_angles, read_spectrum
 from cbct_splat.memory import held_bytes, require_memory
 from cbct_splat.messages import collected, warn
-from cbct_splat.prepare.binning import binned_as_read
-from cbct_splat.scan import Scan, checked
+from cbct_splat.preprocess.binning import binned_as_read
+from cbct_splat.scanner.scan import Scan, checked
 
 # In order of precedence, so that a scan.toml can overrule a vendor's file.
 _READERS: dict[str, Callable[[Path], Recipe]] = {

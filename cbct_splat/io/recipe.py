@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from cbct_splat.errors import InputError, within
-from cbct_splat.geometry import ConeBeam
-from cbct_splat.grid import Grid
+from cbct_splat.geometry.cone_beam import ConeBeam
+from cbct_splat.geometry.grid import Grid
 from cbct_splat.messages import warn
 from cbct_splat.physics.material_names import NAMES
 from cbct_splat.physics.materials import material

@@ -19,7 +19,7 @@ from cbct_splat.io.scan_name import without_folders
 from cbct_splat.memory import spare_bytes
 from cbct_splat.physics.materials import material
 from cbct_splat.result import Result
-from cbct_splat.scan import Scan
+from cbct_splat.scanner.scan import Scan
 
 MOST_VOXELS = 160**3  # of each volume in the page; larger ones are thinned
 MISFIT_VIEWS = 12

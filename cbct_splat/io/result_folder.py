@@ -21,18 +21,18 @@ from cbct_splat.disk.archives import read_arrays
 from cbct_splat.disk.checksums import file_crc32, write_summed
 from cbct_splat.disk.views import fetch
 from cbct_splat.errors import InputError, within
-from cbct_splat.gaussians import Gaussians
-from cbct_splat.grid import Grid
+from cbct_splat.geometry.grid import Grid
 from cbct_splat.io.calibration_file import CALIBRATION, read_calibration, write_calibration
 from cbct_splat.io.manifest import MANIFEST, VOLUME, Manifest, check_file, listing, own_files
 from cbct_splat.io.scan_name import without_folders
 from cbct_splat.io.staging import check_free, recover, staged
 from cbct_splat.memory import held_bytes
 from cbct_splat.model import Model
+from cbct_splat.operators.gaussians import Gaussians
 from cbct_splat.physics.curve import MaterialCurve
+from cbct_splat.physics.material_prior import MaterialPrior
 from cbct_splat.physics.materials import ENERGY_RANGE_KEV, Material
 from cbct_splat.physics.spectrum import Spectrum
-from cbct_splat.physics.tie import Tie
 from cbct_splat.result import SLAB_VOXELS, Result
 
 FORMAT_VERSION = 1
@@ -134,7 +134,7 @@ def _load_model(folder: Path, manifest: Manifest) -> tuple[Model, tuple[np.ndarr
     curve = MaterialCurve(
         basis, within("the energy", entry["energy_kev"], *ENERGY_RANGE_KEV), arrays["curve_u"], arrays["curve_shares"]
     )
-    tie = Tie(**{name: finite_numbers(name, values) for name, values in entry["tie"].items()})
+    tie = MaterialPrior(**{name: finite_numbers(name, values) for name, values in entry["tie"].items()})
     gaussians = Gaussians(*(arrays[name] for name in _GAUSSIANS))
     coarse = (arrays["coarse_volume"], Grid(**entry["coarse_grid"])) if entry["coarse_grid"] else None
     if coarse and coarse[0].shape != coarse[1].shape:

@@ -12,14 +12,14 @@ from cbct_splat.arrays import to_host
 from cbct_splat.disk.archives import read_arrays
 from cbct_splat.disk.views import StoredViews, stamp
 from cbct_splat.errors import InputError
-from cbct_splat.geometry import ConeBeam
-from cbct_splat.grid import Grid
+from cbct_splat.geometry.cone_beam import ConeBeam
+from cbct_splat.geometry.grid import Grid
 from cbct_splat.io.images.sample import spread_over, thinned
 from cbct_splat.io.images.values import check_line_integrals
 from cbct_splat.io.staging import staged
 from cbct_splat.metrics import Simulation
 from cbct_splat.physics.spectrum import Spectrum
-from cbct_splat.scan import Scan, checked
+from cbct_splat.scanner.scan import Scan, checked
 
 _PAIRS = (("energies_kev", "spectrum"), ("volume_shape", "voxel_mm"))
 TRUTH = ("truth", "metal_fraction", "energy_kev")

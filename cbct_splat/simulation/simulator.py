@@ -8,13 +8,13 @@ import numpy as np
 
 from cbct_splat.backends import get_backend
 from cbct_splat.errors import InputError, positive, within
-from cbct_splat.geometry import ConeBeam
-from cbct_splat.grid import Grid
+from cbct_splat.geometry.cone_beam import ConeBeam
+from cbct_splat.geometry.grid import Grid
 from cbct_splat.memory import require_memory
 from cbct_splat.metrics import Simulation
 from cbct_splat.physics.materials import material
 from cbct_splat.physics.spectrum import Spectrum
-from cbct_splat.scan import Scan, batches
+from cbct_splat.scanner.scan import Scan, batches
 from cbct_splat.simulation import casting
 from cbct_splat.simulation.phantoms import PHANTOMS, Phantom, Shape
 

@@ -13,9 +13,9 @@ import scipy.ndimage
 from cbct_splat.arrays import padded, to_host
 from cbct_splat.backends.cpu import adam, denoise, misfit, projection, spectral, voxelisation, voxels
 from cbct_splat.backends.cpu.lanes import WIDTH
-from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, cut_and_peak
+from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, LossRule, cut_and_peak
 from cbct_splat.backends.reference import ReferenceBackend
-from cbct_splat.grid import Grid
+from cbct_splat.geometry.grid import Grid
 from cbct_splat.memory import free_bytes
 
 THIN = 6  # fewer slices or rows than this would leave most lanes idle
@@ -90,7 +90,7 @@ class CpuBackend:
         return out.reshape(len(paths), *paths.shape[2:]), slopes.reshape(paths.shape)
 
     def misfit(
-        self, predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: MisfitRule
+        self, predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: LossRule
     ) -> tuple[np.ndarray, np.ndarray]:
         loss, gradient = np.empty(len(predicted), np.float32), np.empty(predicted.shape, np.float32)
         misfit.misfit(*map(self.asarray, (predicted, measured, weights, rule)), loss, gradient)

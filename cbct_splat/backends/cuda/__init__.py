@@ -13,9 +13,9 @@ import numpy as np
 from cbct_splat import ssim
 from cbct_splat.arrays import Array, namespace, padded
 from cbct_splat.backends.cuda.sources import OPTIONS, source
-from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, MisfitRule, cut_and_peak
+from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, LossRule, cut_and_peak
 from cbct_splat.errors import BackendError
-from cbct_splat.grid import Grid
+from cbct_splat.geometry.grid import Grid
 
 BLOCK, WARP = 128, 32  # as in common.cuh
 BORDER, RUN = 2, 8  # as in voxels.cu
@@ -160,7 +160,7 @@ class CudaBackend:
         self._launch("spectral.attenuate", rows * columns, views, channels, arrays, (len(beam), rows * columns))
         return out, slopes
 
-    def misfit(self, predicted: Array, measured: Array, weights: Array, rule: MisfitRule) -> tuple[Array, Array]:
+    def misfit(self, predicted: Array, measured: Array, weights: Array, rule: LossRule) -> tuple[Array, Array]:
         views, rows, columns = predicted.shape
         loss, gradient = self._zeros(views), self._empty(*predicted.shape)
         arrays = (*map(self.asarray, (predicted, measured, weights)), loss, gradient)

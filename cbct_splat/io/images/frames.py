@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from cbct_splat.errors import InputError
-from cbct_splat.geometry import ConeBeam
+from cbct_splat.geometry.cone_beam import ConeBeam
 from cbct_splat.io.images.sample import VIEWS, Sample
 from cbct_splat.io.images.stack import Role
 from cbct_splat.io.recipe import Recipe

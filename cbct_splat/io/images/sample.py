@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from cbct_splat.errors import InputError
 from cbct_splat.io.images.stack import Role, Stack
-from cbct_splat.scan import LEAST_LINE_INTEGRAL, bin_means
+from cbct_splat.scanner.scan import LEAST_LINE_INTEGRAL, bin_means
 
 VIEWS = 7  # enough to outvote one that is blank
 SIDE, THUMBNAIL_SIDE = 256, 64  # the most pixels

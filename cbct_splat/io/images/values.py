@@ -10,7 +10,7 @@ from scipy import ndimage
 from cbct_splat.errors import InputError
 from cbct_splat.io.images.sample import averaged
 from cbct_splat.messages import warn
-from cbct_splat.scan import LARGEST_LINE_INTEGRAL, LEAST_LINE_INTEGRAL
+from cbct_splat.scanner.scan import LARGEST_LINE_INTEGRAL, LEAST_LINE_INTEGRAL
 
 SIDE_SHARE = 1 / 32  # of the columns, on each side: where air is, if it is anywhere
 LEVEL_SHARE = 0.08  # of the pixels: so many at one value are a background

@@ -1,1 +1,0 @@
-"""The splat method. `splat.py` shows its stages."""

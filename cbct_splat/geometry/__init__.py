@@ -1,0 +1,1 @@
+"""Where the source, the detector and the voxels are."""

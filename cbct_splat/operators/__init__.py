@@ -1,0 +1,1 @@
+"""Linear and differentiable maps between objects and pixels, on any back end."""

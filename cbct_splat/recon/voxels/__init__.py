@@ -1,0 +1,1 @@
+"""The voxel refinement, which takes over from the light Gaussians."""

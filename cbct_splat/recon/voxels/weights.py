@@ -1,0 +1,58 @@
+"""How far each ray can be trusted once it is monochromatic, and the noise that it leaves in the volume."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbct_splat.arrays import Array, namespace, to_host
+from cbct_splat.geometry.cone_beam import ConeBeam
+from cbct_splat.geometry.grid import Grid
+from cbct_splat.recon.gaussians.rays import squared_steps
+
+EDGE_ERROR, PATH_ERROR = 0.07, 0.015  # of a ray's model, for each unit of step and of path through dense Gaussians
+FULL_TRUST = 4.0  # up to this multiple of the typical variance
+
+
+def ray_variances(
+    measured: Array, slope: Array, metal: Array, noise: float, ceiling: float, edges: float = 1.0
+) -> tuple[Array, Array]:
+    """The variance of the line integrals from photons and in all. `metal` is their part through dense Gaussians."""
+    xp = namespace(measured)
+    photons = noise**2 * xp.exp(xp.clip(measured, -1, 40)) / slope**2
+    variance = photons + (edges * EDGE_ERROR) ** 2 * squared_steps(metal) + (PATH_ERROR * metal) ** 2
+    return photons, xp.where(measured < ceiling, variance, variance + 1e6)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """`trusted` is the variance up to which a ray counts fully, and `pitch` a pixel's width in voxels."""
+
+    shadow_from: float
+    trusted: float
+    of_fdk: float
+    pitch: float
+    cutoff: float  # in cycles a voxel
+
+    @classmethod
+    def of(
+        cls, rays: Iterable[Sequence[Array]], bulk_per_mm: float, across_mm: float, geometry: ConeBeam, grid: Grid
+    ) -> Noise:
+        """From samples of the rays, each the model's -log T and the two `ray_variances`."""
+        thinned = [[to_host(each.ravel()[:: each.size // 50_000 | 1]) for each in sample] for sample in rays]
+        predicted, photons, variance = np.hstack(thinned)
+        shadow_from = min(0.1 * bulk_per_mm * across_mm, 0.1, 0.5 * (top := float(predicted.max())), top)
+        typical = float(np.median(photons[predicted >= shadow_from]))
+        trusted = FULL_TRUST * max(typical, float(np.quantile(variance[predicted >= shadow_from], 0.25)))
+        pitch = float(geometry.pixel_at(grid.centre_mm).mean()) / grid.voxel_mm
+        of_fdk = math.pi * math.sqrt(typical * min(pitch, pitch**-2) / (12 * len(geometry))) / grid.voxel_mm
+        return cls(
+            shadow_from, trusted, of_fdk, pitch, float(np.clip(0.18 * (bulk_per_mm / of_fdk) ** (1 / 3), 0.1, 0.55))
+        )
+
+    def window(self, per_pixel: np.ndarray) -> np.ndarray:
+        """Pass what the grid can hold and the noise allows."""
+        return 1 / (1 + (per_pixel / self.pitch / self.cutoff) ** 8)

@@ -1,0 +1,1 @@
+"""One job within the memory there is: its plan, its streaming and its checkpoints."""
