@@ -15,6 +15,7 @@ from cbct_splat.geometry.cone_beam import ConeBeam, bin_layout
 from cbct_splat.geometry.grid import Grid
 from cbct_splat.memory import require_memory
 from cbct_splat.physics.spectrum import Spectrum
+from cbct_splat.scanner.detector import Detector
 
 LARGEST_LINE_INTEGRAL = 80.0  # exp(-80) is near the end of float32, and far past any detector's range
 MOST_VIEWS = 2**15  # in a batch: a CUDA launch has room for under 65,536
@@ -42,6 +43,7 @@ class Scan:
     notes: dict[str, str] = field(default_factory=dict)  # what a reader understood and assumed
     warnings: tuple[str, ...] = ()  # that were given while it was read
     ceiling: float | None = None
+    detector: Detector = field(default_factory=Detector)
 
     def __post_init__(self) -> None:
         for name, kind in (("geometry", ConeBeam), ("spectrum", Spectrum), ("grid", Grid)):
