@@ -7,7 +7,7 @@ import numpy as np
 import cbct_splat as cs
 from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, LossRule
 
-VIEWS, CHANNELS, LINES = 4, 2, 8
+VIEWS, CHANNELS, LINES, TAPS = 4, 2, 8, 12
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ def kernels(backend, size, count):
         LossRule(3, 6, 10),
     )
 
+    optics = b.asarray(rng.random((VIEWS, 4 * size, 4 * size))), *[b.asarray(np.full(TAPS, 1 / TAPS))] * 2, (2, 2)
+
     def step():
         predicted, slopes = b.attenuate(b.project(table, cameras, shape), beam)
         slopes *= b.misfit(predicted, a, c, rule)[1][:, None]
@@ -70,6 +72,8 @@ def kernels(backend, size, count):
             lambda: b.voxelise_adjoint(table[:10], grid, volume[None], 0.1), 29 * filled, 80 * count + 4 * voxels
         ),
         "attenuate": Kernel(lambda: b.attenuate(paths, beam), (21 * LINES + 15) * pixels, 20 * pixels),
+        "detect": Kernel(lambda: b.detect(*optics), (40 + 6 * TAPS) * pixels, 20 * pixels),
+        "detect_adjoint": Kernel(lambda: b.detect_adjoint(*optics, a), (44 + 6 * TAPS) * pixels, 36 * pixels),
         "misfit": Kernel(lambda: b.misfit(a, c, c, rule), 35 * pixels, 16 * pixels),
         "dissimilarity": Kernel(lambda: b.dissimilarity(a, c, 1.0), 340 * pixels, 12 * pixels),
         "variation": Kernel(lambda: b.variation(volume), 15 * voxels, 8 * voxels),

@@ -55,6 +55,8 @@ def _operations(channels: int) -> dict[str, tuple[float, Callable[[Backend], Any
         np.vstack([rng.normal(size=(10, 203)), rng.uniform(0.5, 2, (10, 203))]),
     )
 
+    optics = rng.uniform(0, 4, (5, *np.multiply(shape, 2))), *(rng.dirichlet(np.ones(n)) for n in (8, 12)), (2, 2)
+
     def adam(b: Backend) -> tuple[Any, Any]:
         moved, moments = b.asarray(table.copy()), b.asarray(state.copy())
         b.adam_step(moved, b.asarray(gradient), moments, AdamRule(0.1, 0.05, 0.07, 0.8, 0.99, 1e-9, 0.3, 1.0))
@@ -69,6 +71,8 @@ def _operations(channels: int) -> dict[str, tuple[float, Callable[[Backend], Any
         "voxelise": (FORWARD, given("voxelise", table, grid, 0.1)),
         "voxelise_adjoint": (GRADIENT, given("voxelise_adjoint", table, grid, volumes, 0.1)),
         "attenuate": (FORWARD, given("attenuate", 10 * images**2, beam)),
+        "detect": (FORWARD, given("detect", *optics)),
+        "detect_adjoint": (GRADIENT, given("detect_adjoint", *optics, images[:, 0])),
         "misfit": (FORWARD, given("misfit", predicted, measured, weights, LossRule(0.5, 2.0, 1.7))),
         "dissimilarity": (FORWARD, given("dissimilarity", predicted, (predicted + measured) / 2, 2.0)),
         "variation": (FORWARD, given("variation", volumes[0])),

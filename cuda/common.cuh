@@ -11,6 +11,17 @@ constexpr unsigned WHOLE_WARP = 0xffffffffu;
 
 INLINE index_t thread_number() { return (index_t)blockIdx.x * BLOCK + threadIdx.x; }
 
+// A thread's pixel, on a grid of (pixels / BLOCK, views).
+struct Pixel {
+    int row, column;
+    index_t at;
+    bool exists;
+};
+INLINE Pixel this_pixel(int rows, int columns) {
+    const int i = (int)thread_number();
+    return {i / columns, i % columns, (index_t)blockIdx.y * rows * columns + i, i < rows * columns};
+}
+
 INLINE float warp_sum(float value) {
     for (int distance = WARP / 2; distance; distance /= 2) value += __shfl_xor_sync(WHOLE_WARP, value, distance);
     return value;

@@ -1,16 +1,6 @@
 // The losses with their gradients. Each adds to `loss`. For images the grid is (pixels / BLOCK, views).
 #include "common.cuh"
 
-struct Pixel {
-    int row, column;
-    index_t at;
-    bool exists;
-};
-INLINE Pixel this_pixel(int rows, int columns) {
-    const int i = (int)thread_number();
-    return {i / columns, i % columns, (index_t)blockIdx.y * rows * columns + i, i < rows * columns};
-}
-
 // Adds `weight` times Huber's function of `value` to `loss`, and returns `weight` times its slope.
 INLINE float huber(float value, float knee, float weight, float& loss) {
     const float slope = clamp(value / knee, -1.f, 1.f);

@@ -91,6 +91,30 @@ def test_gaussians_out_of_sight_add_nothing(any_backend):
     assert not to_host(any_backend.voxelise(table, cs.Grid((8, 8, 8), 1), 0.1)).any()
 
 
+@pytest.mark.parametrize("factors", [(1, 1), (1, 2), (2, 1), (2, 2)])
+@pytest.mark.parametrize(
+    ("shape", "reaches"), [((1, 1), (3, 2)), ((9, 64), (0, 0)), ((23, 70), (1, 5)), ((50, 7), (40, 39))]
+)
+def test_detection_keeps_its_relative_accuracy_in_faint_light(fast_backend, reference, rng, factors, shape, reaches):
+    depths = rng.uniform(0, 2, (3, *np.multiply(shape, factors))) + np.array([0, 67, 0])[:, None, None]
+    depths[2] += np.linspace(0, 67, depths.shape[2])
+    given = depths, *(rng.dirichlet(np.ones(f + 2 * reach)) for f, reach in zip(factors, reaches, strict=True))
+    light, arrays = reference.detect(*given, factors), [fast_backend.asarray(each) for each in given]
+    np.testing.assert_allclose(to_host(fast_backend.detect(*arrays, factors)), light, rtol=3e-5)
+    cotangent = rng.uniform(1, 2, light.shape) / light
+    found = fast_backend.detect_adjoint(*arrays, factors, fast_backend.asarray(cotangent))
+    np.testing.assert_allclose(to_host(found), reference.detect_adjoint(*given, factors, cotangent), rtol=3e-5)
+
+
+def test_detection_leaves_some_light_behind_any_depth_and_refuses_taps_off_centre(fast_backend):
+    depths, taps = fast_backend.asarray(np.full((1, 4, 6), 1e4)), fast_backend.asarray(np.full(4, 0.25))
+    light = to_host(fast_backend.detect(depths, taps, taps, (2, 2)))
+    assert 0 < light.min() <= light.max() < 1e-35
+    assert not to_host(fast_backend.detect_adjoint(depths, taps, taps, (2, 2), fast_backend.asarray(1 / light))).any()
+    with pytest.raises(ValueError, match="binned by 1 with 4 taps"):
+        fast_backend.detect(depths, taps, taps, (2, 1))
+
+
 def test_opaque_rays_do_not_overflow(any_backend):
     beam, paths = np.array([[np.log(0.9), 30.0], [np.log(0.1), 0.5]]), np.full((1, 1, 2, 3), 400.0)
     predicted, slopes = map(to_host, any_backend.attenuate(any_backend.asarray(paths), any_backend.asarray(beam)))
@@ -159,7 +183,7 @@ def test_a_faulty_scan_in_device_memory_is_mended_and_left_unchanged(lung, rng, 
 def test_the_sources_compile_with_nvrtc_without_warnings(architecture):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
     files = sorted(sources.folder().glob("*.cu"))
-    assert len(files) == 7
+    assert len(files) == 8
     for file in files:
         _, program = nvrtc.nvrtcCreateProgram(sources.source(file.stem, 3).encode(), file.name.encode(), 0, [], [])
         options = [option.encode() for option in (*sources.OPTIONS, f"--gpu-architecture=sm_{architecture}")]

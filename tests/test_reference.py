@@ -82,6 +82,18 @@ def test_spectral_sum_and_its_slopes(reference, rng):
     assert_gradient(lambda p: reference.attenuate(p, beam)[0].sum(), paths, slopes, rng)
 
 
+@pytest.mark.parametrize("factors", [(1, 2), (2, 1)])
+def test_detection_and_its_gradient(reference, rng, factors):
+    depths, cotangent = rng.uniform(0, 3, (2, *np.multiply((3, 7), factors))), rng.normal(size=(2, 3, 7))
+    taps = rng.uniform(size=factors[0] + 8), rng.uniform(size=factors[1] + 2)
+    wide = np.pad(np.exp(-depths), [(0, 0), (4, 4), (1, 1)], "edge")
+    windows = np.lib.stride_tricks.sliding_window_view(wide, tuple(map(len, taps)), (1, 2))
+    plain = np.einsum("vijab,a,b->vij", windows[:, :: factors[0], :: factors[1]], *taps)
+    np.testing.assert_allclose(reference.detect(depths, *taps, factors), plain)
+    gradient = reference.detect_adjoint(depths, *taps, factors, cotangent)
+    assert_gradient(lambda d: (reference.detect(d, *taps, factors) * cotangent).sum(), depths, gradient, rng)
+
+
 @pytest.mark.parametrize("name", ["misfit", "dissimilarity", "variation"])
 def test_loss_gradients(reference, rng, name):
     predicted, measured, weights = rng.uniform(0, 2, (3, 3, 13, 14))

@@ -18,6 +18,7 @@ from cbct_splat.geometry.grid import Grid
 
 CUT = 12.0  # footprints end at this squared Mahalanobis distance
 PIXEL_BLUR = 1 / 12  # the variance of a pixel's own area
+DEEPEST = 83.0  # `detect` in float32 stops at this -log T, whose light of 1e-36 is still a normal number
 
 
 def cut_and_peak(dimensions: int, cut: float) -> tuple[float, float]:
@@ -28,6 +29,14 @@ def cut_and_peak(dimensions: int, cut: float) -> tuple[float, float]:
     """
     cut += dimensions - 2
     return cut, float(1 / ((2 * math.pi) ** (dimensions / 2) * gammainc(dimensions / 2 + 1, cut / 2)))
+
+
+def detected_shape(depths: Array, taps_rows: Array, taps_columns: Array, factors: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of the light that `detect` gives. The kernels check no index, so sizes that do not fit are refused."""
+    for rays, taps, factor in zip(depths.shape[1:], (taps_rows, taps_columns), factors, strict=True):
+        if factor not in (1, 2) or rays % factor or len(taps) < factor or (len(taps) - factor) % 2:
+            raise ValueError(f"{rays} rays cannot be binned by {factor} with {len(taps)} taps")
+    return len(depths), depths.shape[1] // factors[0], depths.shape[2] // factors[1]
 
 
 class AdamRule(NamedTuple):
@@ -87,6 +96,18 @@ class Backend(Protocol):
 
         `beam` is (line, 1 + channel): the line's log weight, then its attenuation for each channel.
         """
+
+    def detect(self, depths: Array, taps_rows: Array, taps_columns: Array, factors: tuple[int, ...]) -> Array:
+        """The light in each pixel, (view, row, column): exp(-depths) of finer rays, blurred and binned.
+
+        `factors` are the rays to a pixel along (rows, columns), each 1 or 2. An axis has factor + 2 R taps, and its
+        pixel i reads ray factor i + a - R with tap a. The rays at the edges are repeated beyond them.
+        """
+
+    def detect_adjoint(
+        self, depths: Array, taps_rows: Array, taps_columns: Array, factors: tuple[int, ...], cotangent: Array
+    ) -> Array:
+        """The gradient of sum(cotangent * detect(depths))."""
 
     def misfit(self, predicted: Array, measured: Array, weights: Array, rule: LossRule) -> tuple[Array, Array]:
         """The loss of `rule` summed over each view, and its gradient for `predicted`."""

@@ -113,6 +113,13 @@ def _difference_adjoint(values: np.ndarray, axis: int) -> np.ndarray:
     return -np.diff(values, axis=axis, prepend=0, append=0).astype(values.dtype)
 
 
+def _blur_matrix(taps: np.ndarray, factor: int, rays: int) -> np.ndarray:
+    """(pixel, ray) along one axis."""
+    matrix, (pixel, tap) = np.zeros((rays // factor, rays)), np.indices((rays // factor, len(taps)))
+    np.add.at(matrix, (pixel, np.clip(factor * pixel + tap - (len(taps) - factor) // 2, 0, rays - 1)), taps[tap])
+    return matrix
+
+
 class ReferenceBackend:
     name = "reference"
     xp: Any = np
@@ -157,6 +164,23 @@ class ReferenceBackend:
     def attenuate(self, paths: np.ndarray, beam: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_signal = beam[:, 0, None, None] - np.einsum("ec,vcyx->veyx", beam[:, 1:], paths)
         return -logsumexp(log_signal, axis=1), np.einsum("ec,veyx->vcyx", beam[:, 1:], softmax(log_signal, axis=1))
+
+    def detect(
+        self, depths: np.ndarray, taps_rows: np.ndarray, taps_columns: np.ndarray, factors: tuple[int, ...]
+    ) -> np.ndarray:
+        down, across = map(_blur_matrix, (taps_rows, taps_columns), factors, depths.shape[1:])
+        return down @ np.exp(-depths) @ across.T
+
+    def detect_adjoint(
+        self,
+        depths: np.ndarray,
+        taps_rows: np.ndarray,
+        taps_columns: np.ndarray,
+        factors: tuple[int, ...],
+        cotangent: np.ndarray,
+    ) -> np.ndarray:
+        down, across = map(_blur_matrix, (taps_rows, taps_columns), factors, depths.shape[1:])
+        return -np.exp(-depths) * (down.T @ cotangent @ across)
 
     def misfit(
         self, predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: LossRule

@@ -11,9 +11,9 @@ import scipy.fft
 import scipy.ndimage
 
 from cbct_splat.arrays import padded, to_host
-from cbct_splat.backends.cpu import adam, denoise, misfit, projection, spectral, voxelisation, voxels
+from cbct_splat.backends.cpu import adam, denoise, detection, misfit, projection, spectral, voxelisation, voxels
 from cbct_splat.backends.cpu.lanes import WIDTH
-from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, LossRule, cut_and_peak
+from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, LossRule, cut_and_peak, detected_shape
 from cbct_splat.backends.reference import ReferenceBackend
 from cbct_splat.geometry.grid import Grid
 from cbct_splat.memory import free_bytes
@@ -88,6 +88,26 @@ class CpuBackend:
         out, slopes = np.empty((len(flat), flat.shape[2]), np.float32), np.empty_like(flat)
         spectral.attenuate(flat, self.asarray(beam), out, slopes)
         return out.reshape(len(paths), *paths.shape[2:]), slopes.reshape(paths.shape)
+
+    def detect(
+        self, depths: np.ndarray, taps_rows: np.ndarray, taps_columns: np.ndarray, factors: tuple[int, ...]
+    ) -> np.ndarray:
+        out = np.empty(detected_shape(depths, taps_rows, taps_columns, factors), np.float32)
+        detection.detect(*map(self.asarray, (depths, taps_rows, taps_columns)), out)
+        return out
+
+    def detect_adjoint(
+        self,
+        depths: np.ndarray,
+        taps_rows: np.ndarray,
+        taps_columns: np.ndarray,
+        factors: tuple[int, ...],
+        cotangent: np.ndarray,
+    ) -> np.ndarray:
+        cotangent = cotangent.reshape(detected_shape(depths, taps_rows, taps_columns, factors))
+        out = np.empty(depths.shape, np.float32)
+        detection.detect_adjoint(*map(self.asarray, (depths, taps_rows, taps_columns, cotangent)), out)
+        return out
 
     def misfit(
         self, predicted: np.ndarray, measured: np.ndarray, weights: np.ndarray, rule: LossRule

@@ -13,7 +13,7 @@ import numpy as np
 from cbct_splat import ssim
 from cbct_splat.arrays import Array, namespace, padded
 from cbct_splat.backends.cuda.sources import OPTIONS, source
-from cbct_splat.backends.protocol import CUT, PIXEL_BLUR, AdamRule, LossRule, cut_and_peak
+from cbct_splat.backends.protocol import CUT, DEEPEST, PIXEL_BLUR, AdamRule, LossRule, cut_and_peak, detected_shape
 from cbct_splat.errors import BackendError
 from cbct_splat.geometry.grid import Grid
 
@@ -159,6 +159,27 @@ class CudaBackend:
         arrays = self.asarray(paths), self.asarray(beam), out, slopes
         self._launch("spectral.attenuate", rows * columns, views, channels, arrays, (len(beam), rows * columns))
         return out, slopes
+
+    def _blur(self, name: str, given: Any, taps: Array, factor: int, out: Array, binned: Any, *real: float) -> None:
+        """One pass of detect.cu. `binned` is the shape on the coarse side of it."""
+        arrays, sizes = (*map(self.asarray, (*given, taps)), out), (*binned[1:], factor, (len(taps) - factor) // 2)
+        self._launch(f"detect.detect_{name}", math.prod(out.shape[1:]), len(out), 1, arrays, sizes, real)
+
+    def detect(self, depths: Array, taps_rows: Array, taps_columns: Array, factors: tuple[int, ...]) -> Array:
+        views, rows, columns = detected_shape(depths, taps_rows, taps_columns, factors)
+        light, out = self._empty(views, rows, depths.shape[2]), self._empty(views, rows, columns)
+        self._blur("rows", (depths,), taps_rows, factors[0], light, light.shape, DEEPEST)
+        self._blur("columns", (light,), taps_columns, factors[1], out, out.shape)
+        return out
+
+    def detect_adjoint(
+        self, depths: Array, taps_rows: Array, taps_columns: Array, factors: tuple[int, ...], cotangent: Array
+    ) -> Array:
+        shape = detected_shape(depths, taps_rows, taps_columns, factors)
+        by_light, gradient = self._empty(*shape[:2], depths.shape[2]), self._empty(*depths.shape)
+        self._blur("columns_adjoint", (cotangent.reshape(shape),), taps_columns, factors[1], by_light, shape)
+        self._blur("rows_adjoint", (depths, by_light), taps_rows, factors[0], gradient, by_light.shape, DEEPEST)
+        return gradient
 
     def misfit(self, predicted: Array, measured: Array, weights: Array, rule: LossRule) -> tuple[Array, Array]:
         views, rows, columns = predicted.shape
