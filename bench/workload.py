@@ -39,9 +39,9 @@ def kernels(backend, size, count):
     volume, flux = b.asarray(rng.random(grid.shape)), b.asarray(np.zeros((3, *np.add(grid.shape, 1))))
     beam, state = b.asarray(rng.random((LINES, 1 + CHANNELS))), b.asarray(np.ones((20, count)))
     scaled, held, sums = geometry.in_voxels(grid), b.hold_volume(volume), b.asarray(np.zeros(grid.shape))
-    in_voxels, ray_table, response = (
+    in_voxels, near_rays, response = (
         b.asarray(scaled.cameras()),
-        b.asarray(scaled.ray_table()),
+        b.asarray(scaled.rays_near(size / 2)),
         b.asarray(np.ones(2 * size + 1)),
     )
     a, c, still, rule = (
@@ -81,7 +81,7 @@ def kernels(backend, size, count):
         "convolve_rows": Kernel(lambda: b.convolve_rows(images, response), 10 * np.log2(4 * size) * rays, 12 * rays),
         "backproject": Kernel(lambda: b.backproject(images, in_voxels, sums), 13 * 8 * voxels, 8 * voxels + 4 * rays),
         "project_volume": Kernel(
-            lambda: b.project_volume(held, ray_table, shape), 12 * 0.75 * size * rays, 4 * voxels + 4 * rays
+            lambda: b.project_volume(held, near_rays, shape), 12 * 0.75 * size * rays, 4 * voxels + 4 * rays
         ),
         "denoise": Kernel(lambda: b.denoise(volume, flux, 0.1, 1.0, 4), 4 * 36 * voxels, (5 * 20 + 4 * 28) * voxels),
     }

@@ -7,6 +7,7 @@
 typedef long long index_t;
 constexpr int WARP = 32;
 constexpr int BLOCK = 128;
+constexpr int CAMERA = 16;  // numbers in a row of ConeBeam.cameras()
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
 
 INLINE index_t thread_number() { return (index_t)blockIdx.x * BLOCK + threadIdx.x; }
@@ -43,6 +44,12 @@ INLINE Vec operator-(Vec a, Vec b) { return {a.x - b.x, a.y - b.y, a.z - b.z}; }
 INLINE Vec operator*(float s, Vec a) { return {s * a.x, s * a.y, s * a.z}; }
 INLINE float dot(Vec a, Vec b) { return a.x * b.x + a.y * b.y + a.z * b.z; }
 INLINE Vec vec_at(const float* p) { return {p[0], p[1], p[2]}; }
+
+// A point's (column, row, 1) times its depth. It is not taken from the source, which float32 holds too coarsely.
+INLINE Vec seen_by(const float* camera, Vec point) {
+    return Vec{dot(vec_at(camera + 3), point), dot(vec_at(camera + 6), point), dot(vec_at(camera + 9), point)}
+           + vec_at(camera + 13);
+}
 
 // The first nine rows of a table or of its gradient: a centre, and the factor [a 0 0; b c 0; d e f].
 struct Shape {

@@ -19,8 +19,8 @@ INLINE Footprint footprint(Shape shape, const float* camera, float blur, float n
     Footprint f;
     const Vec m0 = vec_at(camera + 3), m1 = vec_at(camera + 6), m2 = vec_at(camera + 9);
     f.shape = shape, f.ray = shape.centre - vec_at(camera), f.depth_axis = m2;
-    f.near = 1.f / dot(m2, f.ray);
-    f.x = dot(m0, f.ray) * f.near, f.y = dot(m1, f.ray) * f.near;
+    const Vec h = seen_by(camera, shape.centre);
+    f.near = 1.f / h.z, f.x = h.x * f.near, f.y = h.y * f.near;
     f.j0 = f.near * (m0 - f.x * m2), f.j1 = f.near * (m1 - f.y * m2);
     f.a0 = times_factor(f.j0, shape), f.a1 = times_factor(f.j1, shape);
     f.xx = dot(f.a0, f.a0) + blur, f.xy = dot(f.a0, f.a1), f.yy = dot(f.a1, f.a1) + blur;
@@ -33,7 +33,7 @@ INLINE Footprint footprint(Shape shape, const float* camera, float blur, float n
 INLINE Footprint lay_out(Patch* patches, const float* table, int count, const float* cameras, int rows, int columns,
                          float blur, float cut, float norm) {
     const index_t i = thread_number(), held = i < count ? i : count - 1;
-    const Footprint f = footprint(load_shape(table, count, held), cameras + 13 * blockIdx.y, blur, norm);
+    const Footprint f = footprint(load_shape(table, count, held), cameras + CAMERA * blockIdx.y, blur, norm);
     Patch& p = patches[threadIdx.x];
     p.x = f.x, p.y = f.y, p.a = f.yy * f.inverse, p.b = -f.xy * f.inverse, p.c = f.xx * f.inverse;
     p.columns = span(f.x, sqrtf(cut * f.xx), i < count && f.amplitude > 0.f ? columns : 0);

@@ -43,11 +43,9 @@ KERNEL backproject(const float* __restrict__ images, const float* __restrict__ c
     const float last_row = rows + BORDER, last_column = columns + BORDER;
     float sums[RUN] = {};
     for (int view = 0; view < views; view++) {
-        const float* camera = cameras + 13 * view;
+        const float* camera = cameras + CAMERA * view;
         const unsigned image = view * (columns + 2 * BORDER) * pitch;
-        const Vec m0 = vec_at(camera + 3), m1 = vec_at(camera + 6), m2 = vec_at(camera + 9);
-        const Vec ray = Vec{(float)x, (float)y, (float)z} - vec_at(camera);
-        const Vec first = {dot(m0, ray), dot(m1, ray), dot(m2, ray)}, step = {m0.y, m1.y, m2.y};
+        const Vec first = seen_by(camera, {(float)x, (float)y, (float)z}), step = {camera[4], camera[7], camera[10]};
 #pragma unroll
         for (int k = 0; k < RUN; k++) {
             const Vec h = first + (float)k * step;
@@ -76,15 +74,15 @@ KERNEL project_volume(const float* __restrict__ volume, const float* __restrict_
     const int view = place.a, column = place.b, row = place.c;
     if (row >= rows) return;
     const float* ray = rays + 12 * view;
-    const Vec source = vec_at(ray) + Vec{BORDER, BORDER, BORDER};
-    const Vec d = vec_at(ray + 3) + (float)column * vec_at(ray + 6) + (float)row * vec_at(ray + 9);
+    const Vec offset = (float)column * vec_at(ray + 6) + (float)row * vec_at(ray + 9);
+    const Vec pixel = vec_at(ray) + offset + Vec{BORDER, BORDER, BORDER}, d = vec_at(ray + 3) + offset;
     const bool by_x = fabsf(d.x) > fabsf(d.y);
     const unsigned y_step = nz + 2 * BORDER, x_step = (ny + 2 * BORDER) * y_step;
     const unsigned plane_step = by_x ? x_step : y_step, side_step = by_x ? y_step : x_step;
     const unsigned last = (nx + 2 * BORDER) * x_step - side_step - 2;  // only the rounding of a steep ray could pass it
     const float inverse = 1.f / (by_x ? d.x : d.y), slope = (by_x ? d.y : d.x) * inverse, rise = d.z * inverse;
-    const float along = by_x ? source.x : source.y, end = (by_x ? nx : ny) + BORDER;
-    const float start = (by_x ? source.y : source.x) - along * slope, height = source.z - along * rise;
+    const float along = by_x ? pixel.x : pixel.y, end = (by_x ? nx : ny) + BORDER;
+    const float start = (by_x ? pixel.y : pixel.x) - along * slope, height = pixel.z - along * rise;
     float enter = BORDER, leave = end - 1.f, sum = 0.f;
     narrow(start, slope, by_x ? ny : nx, enter, leave);
     narrow(height, rise, nz, enter, leave);

@@ -51,6 +51,24 @@ def test_voxel_projectors_at_every_ratio_of_pixel_to_voxel(fast_backend, referen
     assert max(map(relative_error, found, wanted)) < 3e-4  # float32 positions, on images of pure noise
 
 
+@pytest.mark.parametrize(("slices", "roll_deg"), [(12, 0), (12, 5), (1, 0)], ids=["upright", "rolled", "fan"])
+def test_float32_keeps_micrometres_with_the_source_145_m_away(fast_backend, reference, rng, slices, roll_deg):
+    shape, grid = (slices, 30), cs.Grid((slices, 20, 21), 0.002, (0.003, -0.001, 0))
+    geometry = cs.ConeBeam.circular(np.arange(7) * 26 + 3, 145e3, 145.1e3, shape, 0.002, detector_roll_deg=roll_deg)
+    table, volume, images = random_table(rng, 40, 1, 0.02), rng.uniform(size=grid.shape), rng.uniform(size=(7, *shape))
+
+    def outputs(b):
+        gaussians, cameras = b.asarray(table), b.asarray(geometry.cameras())
+        yield b.project(gaussians, cameras, shape)
+        gradient = b.project_adjoint(gaussians, cameras, b.asarray(images[:, None]))
+        yield from (gradient[:3], gradient[3:9], gradient[9:])
+        yield VoxelProjector(geometry, grid, b).of(b.asarray(volume))(slice(None))
+        yield FilteredBackprojector(geometry, grid, b)(b.asarray(images).__getitem__)
+
+    errors = list(map(relative_error, map(to_host, outputs(fast_backend)), outputs(reference)))
+    assert max(errors) < 1e-4, errors
+
+
 def test_projector_and_voxeliser_conserve_mass(any_backend, rng):
     table, grid = random_table(rng, 60, 1, 6.0), cs.Grid((44, 44, 44), 0.45)
     far = cs.ConeBeam.circular([0, 77], 1e4, 2e4, (60, 70), 0.8)

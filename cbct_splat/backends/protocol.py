@@ -134,7 +134,7 @@ class Backend(Protocol):
         """A volume, (z, y, x), laid out for any number of calls of `project_volume`."""
 
     def project_volume(self, held: Any, rays: Array, shape: tuple[int, ...]) -> Array:
-        """Joseph's line integrals, in voxels, for a `ConeBeam.ray_table()` that runs along x or y more than along z."""
+        """Joseph's line integrals, in voxels, for `ConeBeam.rays_near` that run along x or y more than along z."""
 
     def denoise(self, noisy: Array, flux: Array, strength: float, edge: float, steps: int) -> Array:
         """Total-variation denoising that stays at or above zero, and relents at gradients beyond `edge`.

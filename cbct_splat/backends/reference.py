@@ -83,8 +83,8 @@ class _Footprints:
     def __init__(self, table: np.ndarray, camera: np.ndarray, shape: tuple[int, ...], blur: float, cut: float) -> None:
         matrix = camera[3:12].reshape(3, 3)
         self.factors, self.depth_axis, self.rays = _factors(table[3:9]), matrix[2], table[:3].T - camera[:3]
-        self.depth = self.rays @ matrix[2]
-        pixels = self.rays @ matrix[:2].T / self.depth[:, None]
+        homogeneous = table[:3].T @ matrix.T + camera[13:]
+        self.depth, pixels = homogeneous[:, 2], homogeneous[:, :2] / homogeneous[:, 2:]
         self.jacobians = (matrix[:2] - pixels[:, :, None] * matrix[2]) / self.depth[:, None, None]
         self.spans = self.jacobians @ self.factors
         # Pixels per unit of area across the ray, which turns mass per pixel into a line integral.
@@ -232,7 +232,7 @@ class ReferenceBackend:
     def backproject(self, images: np.ndarray, cameras: np.ndarray, volume: np.ndarray) -> None:
         points = np.indices(volume.shape)
         for image, camera in zip(images, cameras, strict=True):
-            column, row, depth = np.tensordot(camera[3:12].reshape(3, 3), points - camera[:3, None, None, None], 1)
+            column, row, depth = np.tensordot(camera[3:12].reshape(3, 3), points, 1) + camera[13:, None, None, None]
             volume += (depth > 0) * _interpolate(image, row / depth, column / depth) / depth**2
 
     def hold_volume(self, volume: np.ndarray) -> np.ndarray:
@@ -241,12 +241,15 @@ class ReferenceBackend:
     def project_volume(self, held: np.ndarray, rays: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         out = np.zeros((len(rays), *shape))
         row, column = np.indices(shape)[..., None]
-        for image, (source, corner, along, down) in zip(out, rays.reshape(-1, 4, 3), strict=True):
-            directions = corner + column * along + row * down
+        for image, (first, corner, along, down) in zip(out, rays.reshape(-1, 4, 3), strict=True):
+            pixels, directions = (start + column * along + row * down for start in (first, corner))
             along_x = np.abs(directions[..., 0]) > np.abs(directions[..., 1])
             for axis, chosen in enumerate((along_x, ~along_x)):
                 steps = directions[chosen] / directions[chosen][:, axis, None]
-                points = source + (np.arange(held.shape[2 - axis]) - source[axis])[:, None, None] * steps
+                points = (
+                    pixels[chosen]
+                    + (np.arange(held.shape[2 - axis])[:, None] - pixels[chosen][:, axis])[..., None] * steps
+                )
                 image[chosen] = _interpolate(held, *points.T[::-1]).sum(axis=1) * np.linalg.norm(steps, axis=1)
         return out
 

@@ -157,6 +157,13 @@ class ConeBeam:
         """(view, 12): the source, the ray to pixel (0, 0), and the steps to the next column and the next row."""
         return np.hstack([self.sources, self.rays(0, 0), self.column_steps, self.row_steps])
 
+    def rays_near(self, point: Any) -> np.ndarray:
+        """`ray_table` for float32: the detector is scaled about the source to lie as far from it as `point`, and the
+        place of its pixel (0, 0) stands for the source, which may be too far away to be held to within a voxel."""
+        reach = np.maximum(np.linalg.norm(self.sources - point, axis=1), min(self.pitch_mm))
+        scaled = self.ray_table()[:, 3:] * (reach / np.linalg.norm(self.centres - self.sources, axis=1))[:, None]
+        return np.hstack([self.sources + scaled[:, :3], scaled])
+
     def window(self, first: tuple[float, ...], shape: tuple[int, ...], binning: tuple[int, ...] = (1, 1)) -> ConeBeam:
         """The detector of `shape` bins that starts at the pixel `first`. It may reach beyond this one."""
         row, column = np.array(first) + (np.array(shape) * binning - 1) / 2
@@ -171,12 +178,14 @@ class ConeBeam:
         return ConeBeam(np.hstack([self.vectors[:, :6], self.row_steps, self.column_steps]), self.detector_shape[::-1])
 
     def cameras(self) -> np.ndarray:
-        """(view, 13): the source s, a 3 x 3 matrix M row by row, and |det M|.
+        """(view, 16): the source s, a 3 x 3 matrix M row by row, |det M|, and t = -M s.
 
-        With h = M (x - s), the point x lands on column h[0] / h[2] and row h[1] / h[2]; h[2] is 1 on the detector.
+        With h = M x + t, the point x lands on column h[0] / h[2] and row h[1] / h[2]; h[2] is 1 on the detector.
+        In float32 a far source is many voxels out, so x - s may serve for a ray's direction but not for its place.
         """
         matrices = np.linalg.inv(np.stack([self.column_steps, self.row_steps, self.rays(0, 0)], axis=2))
-        return np.column_stack([self.sources, matrices.reshape(-1, 9), np.abs(np.linalg.det(matrices))])
+        offsets = -np.einsum("vij,vj->vi", matrices, self.sources)
+        return np.column_stack([self.sources, matrices.reshape(-1, 9), np.abs(np.linalg.det(matrices)), offsets])
 
     def locate(self, points_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The row, column and depth (0 at the source, 1 on the detector) of each point, each (view, point)."""

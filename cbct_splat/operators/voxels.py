@@ -18,7 +18,7 @@ class VoxelProjector:
     def __init__(self, geometry: ConeBeam, grid: Grid, backend: Backend) -> None:
         self.backend, self.shape, self.voxel_mm = backend, geometry.detector_shape, grid.voxel_mm
         scaled = geometry.in_voxels(grid)
-        rays = scaled.ray_table().reshape(-1, 4, 3)
+        rays = scaled.rays_near((np.array(grid.shape[::-1]) - 1) / 2).reshape(-1, 4, 3)
         self.steep = np.abs(scaled.centres - scaled.sources).argmax(axis=1) == 2
         self.rays = backend.asarray(np.where(self.steep[:, None, None], rays[..., ::-1], rays).reshape(-1, 12))
 

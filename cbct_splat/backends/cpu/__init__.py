@@ -19,6 +19,7 @@ from cbct_splat.geometry.grid import Grid
 from cbct_splat.memory import free_bytes
 
 THIN = 6  # fewer slices or rows than this would leave most lanes idle
+X_AND_Z_SWAPPED = [2, 1, 0, 5, 4, 3, 8, 7, 6, 11, 10, 9, 12, 13, 14, 15]  # the columns of a camera
 
 
 def _spare_columns(array: np.ndarray) -> np.ndarray:
@@ -128,7 +129,7 @@ class CpuBackend:
         wide = _bordered(images.transpose(0, 2, 1), 2)
         if volume.shape[2] < min(THIN, len(volume)):  # as in a fan beam: run the lanes along x instead
             turned = np.zeros(volume.T.shape, np.float32)
-            voxels.backproject(wide, self.asarray(cameras[:, [2, 1, 0, 5, 4, 3, 8, 7, 6, 11, 10, 9, 12]]), turned)
+            voxels.backproject(wide, self.asarray(cameras[:, X_AND_Z_SWAPPED]), turned)
             volume += turned.T
         else:
             voxels.backproject(wide, self.asarray(cameras), volume)

@@ -36,15 +36,16 @@ def _times_factor(v: Any, f: Any) -> Any:
 @inline
 def _footprint(table: np.ndarray, i: int, camera: np.ndarray, blur: float, norm: float) -> Any:
     """Linearise the camera at each centre. The names are those of the reference back end."""
-    d = load(table, (0, i)) - camera[0], load(table, (1, i)) - camera[1], load(table, (2, i)) - camera[2]
+    p = load(table, (0, i)), load(table, (1, i)), load(table, (2, i))
+    d = p[0] - camera[0], p[1] - camera[1], p[2] - camera[2]
     f = (
         load(table, (3, i)), load(table, (4, i)), load(table, (5, i)),
         load(table, (6, i)), load(table, (7, i)), load(table, (8, i)),
     )  # fmt: skip
     m0, m1 = (camera[3], camera[4], camera[5]), (camera[6], camera[7], camera[8])
     m2 = camera[9], camera[10], camera[11]
-    near = 1 / _dot(m2, d)
-    x, y = _dot(m0, d) * near, _dot(m1, d) * near
+    near = 1 / (_dot(m2, p) + camera[15])
+    x, y = (_dot(m0, p) + camera[13]) * near, (_dot(m1, p) + camera[14]) * near
     j0, j1 = _mix(near, m0, 0 - x * near, m2), _mix(near, m1, 0 - y * near, m2)
     a0, a1 = _times_factor(j0, f), _times_factor(j1, f)
     xx, xy, yy = _dot(a0, a0) + blur, _dot(a0, a1), _dot(a1, a1) + blur

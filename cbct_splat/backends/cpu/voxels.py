@@ -77,13 +77,17 @@ def _backproject_tile(padded: np.ndarray, cameras: np.ndarray, left: int, front:
         upright = (abs(m[5]) + abs(m[11]) * columns) * out.shape[2] < 1e-4
         for x in range(left, min(left + TILE, out.shape[0])):
             for y in range(front, min(front + TILE, out.shape[1])):
-                dx, dy = np.float32(x) - m[0], np.float32(y) - m[1]
-                h0, h1, h2 = m[3] * dx + m[4] * dy, m[6] * dx + m[7] * dy, m[9] * dx + m[10] * dy
+                dx, dy = np.float32(x), np.float32(y)
+                h0, h1, h2 = (
+                    m[3] * dx + m[4] * dy + m[13],
+                    m[6] * dx + m[7] * dy + m[14],
+                    m[9] * dx + m[10] * dy + m[15],
+                )
                 closeness = np.float32(1) / h2
                 loads = _loads(m[8] * closeness) if upright and h2 > 0 else MOST_LOADS + 1
                 column = lane(_clamp(lanes.spread(h0 * closeness), columns), 0)
                 for z in range(0, out.shape[2], WIDTH):
-                    dz = count_from(np.float32(z) - m[2])
+                    dz = count_from(z)
                     if loads <= MOST_LOADS:
                         value = (
                             closeness
@@ -119,14 +123,16 @@ def _course(ray: np.ndarray, column: int, row: Lanes, nx: int, ny: int, nz: int)
 
     In plane k it is at start + k slope along the other of the two, and at height + k rise along z.
     """
-    dx, dy = ray[3] + column * ray[6] + row * ray[9], ray[4] + column * ray[7] + row * ray[10]
+    across = np.float32(column)
+    ox, oy, oz = across * ray[6] + row * ray[9], across * ray[7] + row * ray[10], across * ray[8] + row * ray[11]
+    (px, py, pz), (dx, dy, dz) = (ray[0] + ox, ray[1] + oy, ray[2] + oz), (ray[3] + ox, ray[4] + oy, ray[5] + oz)
     by_x = lanes.absolute(dx) - lanes.absolute(dy)
-    inverse, source = 1 / if_above(by_x, 0, dx, dy), if_above(by_x, 0, ray[0], ray[1])
+    inverse, pixel = 1 / if_above(by_x, 0, dx, dy), if_above(by_x, 0, px, py)
     planes, side = if_above(by_x, 0, nx, ny), if_above(by_x, 0, ny, nx)
-    slope, rise = if_above(by_x, 0, dy, dx) * inverse, (ray[5] + column * ray[8] + row * ray[11]) * inverse
-    start, height = if_above(by_x, 0, ray[1], ray[0]) - source * slope, ray[2] - source * rise
+    slope, rise = if_above(by_x, 0, dy, dx) * inverse, dz * inverse
+    start, height = if_above(by_x, 0, py, px) - pixel * slope, pz - pixel * rise
     steps = if_above(by_x, 0, ny + 3, 1), if_above(by_x, 0, 1, ny + 3)
-    return (planes, side), steps, (start, slope), (height, rise), (source, inverse)
+    return (planes, side), steps, (start, slope), (height, rise), (pixel, inverse)
 
 
 @inline
@@ -142,17 +148,18 @@ def _project_columns(padded: np.ndarray, ray: np.ndarray, left: int, out: np.nda
     upright = (abs(ray[9]) + abs(ray[10])) * rows < 1e-4
     for column in range(left, min(left + COLUMNS, len(out))):
         sums.fill(0)
-        (planes, side), (plane_step, side_step), (start, slope), (height, rise), (source, inverse) = _course(
+        (planes, side), (plane_step, side_step), (start, slope), (height, rise), (pixel, inverse) = _course(
             ray, column, lanes.spread(0), nx, ny, nz
         )
         enter, leave = _steps_within(start, slope, side)
         first, stop = _planes_between(enter, leave, planes)
-        fan, origin = ray[11] * lane(inverse, 0), lane(source, 0)
-        loads = _loads(fan * np.float32(max(abs(first - origin), abs(stop - origin))))
+        fan = ray[11] * lane(inverse, 0)
+        apart = ray[11] - fan * lane(pixel, 0)  # neighbouring rows cross plane k with a stride of apart + k fan
+        loads = _loads(max(abs(apart + np.float32(first) * fan), abs(apart + np.float32(stop) * fan)))
         shared = upright and loads <= MOST_LOADS
         for k in range(first, stop if shared else first):
             line, across = (k + 1) * int(lane(plane_step, 0)), lane(_clamp(start + k * slope, side), 0)
-            top, stride, step = height + k * rise, fan * (np.float32(k) - origin), int(lane(side_step, 0))
+            top, stride, step = height + k * rise, apart + np.float32(k) * fan, int(lane(side_step, 0))
             for row in range(0, rows, WIDTH):
                 along = _clamp(top + count_from(row) * stride, nz)
                 poke(sums, row, peek(sums, row) + _shuffled(lines, line, step, across, along, loads))
