@@ -23,6 +23,7 @@ from cbct_splat.recon.gaussians.fit import GaussianFit
 from cbct_splat.recon.gaussians.initialise import automatic_count, draw_gaussians
 from cbct_splat.recon.gaussians.material import material_rule
 from cbct_splat.recon.gaussians.opaque import OpaqueParts
+from cbct_splat.recon.starvation import LostRays, warn_of_guesses
 from cbct_splat.recon.statistics import scan_statistics
 from cbct_splat.recon.voxels.refinement import VoxelRefinement, dense_share
 from cbct_splat.result import Result
@@ -70,12 +71,9 @@ class Splat:
         gaussians = Gaussians.from_table(to_host(table), materials.u())
         model = Model(gaussians, materials.curve, materials.tie(), to_host(kept), settings.material != "free")
         estimates = {"noise_in_air": found.noise, "bulk_per_mm": found.bulk_per_mm, "dense_per_mm": found.dense_per_mm}
-        if fit.opaque and (filled := fit.opaque.filled_mm3):
-            estimates["filled_mm3"] = filled
-            warn(
-                f"no view sees into about {filled:.3g} mm^3 of metal, which is shown as solid whatever it hides: "
-                "scan at a higher voltage, or with more photons"
-            )
+        lost = LostRays.of(self.scan, calibration.scatter, found.ceiling, backend)
+        filled_mm3 = fit.opaque.filled_mm3 if fit.opaque else 0.0
+        estimates |= warn_of_guesses(lost, volume, grid, found.bulk_per_mm, filled_mm3, backend)
         info: dict[str, Any] = {"estimates": estimates, "calibration": calibration.summary()}
         contents = Contents.of(table, found, materials.prior, backend) if settings.calibrates else None
         if contents and (doubt := voltage_doubt(calibration, contents, self.named)):
