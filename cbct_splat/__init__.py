@@ -12,6 +12,8 @@ _HOMES = {
     "BackendError": "errors",
     "Calibration": "scanner.calibration",
     "ConeBeam": "geometry.cone_beam",
+    "Detector": "scanner.detector",
+    "Flaws": "simulation.flaws",
     "Gaussians": "operators.gaussians",
     "Grid": "geometry.grid",
     "InputError": "errors",
@@ -55,9 +57,11 @@ if TYPE_CHECKING:
     from cbct_splat.physics.spectrum import Spectrum as Spectrum
     from cbct_splat.result import Result as Result
     from cbct_splat.scanner.calibration import Calibration as Calibration
+    from cbct_splat.scanner.detector import Detector as Detector
     from cbct_splat.scanner.scan import Scan as Scan
     from cbct_splat.settings import Preparation as Preparation
     from cbct_splat.settings import Settings as Settings
+    from cbct_splat.simulation.flaws import Flaws as Flaws
     from cbct_splat.simulation.phantoms import Phantom as Phantom
     from cbct_splat.simulation.phantoms import Shape as Shape
     from cbct_splat.simulation.simulator import simulate as simulate

@@ -19,13 +19,23 @@ size_option = click.option(
 )
 
 
+def scanner_option(lifelike: bool) -> Any:
+    return click.option(
+        "--lifelike/--ideal",
+        default=lifelike,
+        show_default=True,
+        help="A micro-CT scanner with the usual blur, glare, scatter and electronics, or the paper's, with none.",
+    )
+
+
 @click.command()
 @click.option("-o", "--output", type=shared.PATH, default="out", show_default=True, help="The folder to write.")
 @shared.overwrite
 @click.option("--phantom", type=PHANTOM, default="lung", show_default=True)
 @size_option
+@scanner_option(lifelike=True)
 @shared.backend
-def demo(output: Path, overwrite: bool, phantom: str, size: int, backend: str) -> None:
+def demo(output: Path, overwrite: bool, phantom: str, size: int, lifelike: bool, backend: str) -> None:
     """Simulate a scan with metal, reconstruct it, and draw truth, FDK and ours."""
     from cbct_splat.io.manifest import own_files
     from cbct_splat.io.picture import side_by_side
@@ -35,7 +45,7 @@ def demo(output: Path, overwrite: bool, phantom: str, size: int, backend: str) -
     check_destination(output, overwrite, [PICTURE])
     device = cs.get_backend(backend)
     click.echo(f"Simulating the {phantom} phantom", err=True)
-    simulation = cs.simulate(phantom, size)
+    simulation = cs.simulate(phantom, size, flaws=cs.Flaws() if lifelike else None)
     result = cs.reconstruct(simulation.scan, backend=device, progress=True)
     with collected(muted=True):
         volumes = {"FDK": cs.fdk(simulation.scan, backend=device), "splat": result.volume}
@@ -61,12 +71,21 @@ def _is_simulated(path: Path) -> bool:
 @click.option("-o", "--output", type=shared.PATH, required=True, help="The .npz file to write.")
 @shared.overwrite
 @size_option
-@click.option("--views", type=click.IntRange(1), help="[default: 720 at size 256, and in proportion]")
+@scanner_option(lifelike=False)
+@click.option("--views", type=click.IntRange(1), help="[default: 720 at size 256, and in proportion; 384 if lifelike]")
 @click.option("--photons", type=float, default=1e5, show_default=True, help="For each pixel in air.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @shared.beam
 def simulate(
-    phantom: str, output: Path, overwrite: bool, size: int, views: int | None, photons: float, seed: int, **beam: Any
+    phantom: str,
+    output: Path,
+    overwrite: bool,
+    size: int,
+    lifelike: bool,
+    views: int | None,
+    photons: float,
+    seed: int,
+    **beam: Any,
 ) -> None:
     """Write a simulated scan of PHANTOM, with its truth. The default beam is 90 kV behind 0.5 mm Al."""
     from cbct_splat.io.reading import checked_overrides
@@ -76,7 +95,7 @@ def simulate(
     output = output if output.suffix.lower() == ".npz" else output.with_name(output.name + ".npz")
     check_free(output.parent, [output.name], overwrite, lambda _: [output.name] * _is_simulated(output))
     spectrum = spectrum_from({"kvp": 90, "filters_mm": {"Al": 0.5}} | checked_overrides(beam))
-    cs.write_scan(
-        output, cs.simulate(phantom, size, spectrum=spectrum, views=views, photons=photons, seed=seed), overwrite
-    )
+    flaws = cs.Flaws() if lifelike else None
+    simulation = cs.simulate(phantom, size, spectrum=spectrum, views=views, photons=photons, seed=seed, flaws=flaws)
+    cs.write_scan(output, simulation, overwrite)
     click.echo(f"Written to {output}")

@@ -25,7 +25,7 @@ def _local(shapes: np.ndarray, i: int, x: float, y: float, z: float) -> Any:
 
 @kernel
 def _chord(shapes: np.ndarray, i: int, origin: Any, heading: Any) -> Any:
-    """Where a ray enters and leaves shape i. It misses if the second is not the larger."""
+    """Where a ray enters and leaves shape i, from its origin on. It misses if the second is not the larger."""
     px, py, pz = _local(shapes, i, origin[0] - shapes[i, 0], origin[1] - shapes[i, 1], origin[2] - shapes[i, 2])
     dx, dy, dz = _local(shapes, i, heading[0], heading[1], heading[2])
     round_ends = 1.0 - shapes[i, 12]
@@ -34,7 +34,7 @@ def _chord(shapes: np.ndarray, i: int, origin: Any, heading: Any) -> Any:
     room = 1 - (px + middle * dx) ** 2 - (py + middle * dy) ** 2 - round_ends * (pz + middle * dz) ** 2
     half = math.sqrt(max(room, 0.0) / a)
     one, other = (-1 - pz) / (dz + 1e-30), (1 - pz) / (dz + 1e-30)
-    return max(middle - half, min(one, other)), min(middle + half, max(one, other))
+    return max(middle - half, min(one, other), 0.0), min(middle + half, max(one, other))
 
 
 @kernel

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
 
-from cbct_splat.backends import get_backend
 from cbct_splat.errors import InputError, positive, within
 from cbct_splat.geometry.cone_beam import ConeBeam
 from cbct_splat.geometry.grid import Grid
 from cbct_splat.memory import require_memory
 from cbct_splat.metrics import Simulation
-from cbct_splat.physics.materials import material
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.scanner.scan import Scan, batches
-from cbct_splat.simulation import casting
-from cbct_splat.simulation.phantoms import PHANTOMS, Phantom, Shape
+from cbct_splat.simulation.beam import FILTER, Beam, absorbed, filter_mm
+from cbct_splat.simulation.compton import Scatter
+from cbct_splat.simulation.flaws import Flaws
+from cbct_splat.simulation.panel import LEAST_COUNT, RAYS_PER_PIXEL, Panel
+from cbct_splat.simulation.phantoms import PHANTOMS, Phantom
+from cbct_splat.simulation.solids import Solids
 
-RAYS_PER_PIXEL, POINTS_PER_VOXEL = 2, 5  # along each side
-LINES = 32  # evenly spaced, and so not the lines that the fit uses
+IDEAL_RAYS_PER_PIXEL = 2  # along each side: the paper's pixels are smaller than its voxels
+PIXELS_AT_ONCE = 2**18  # their paths through every material take a few MB
+DARKEST = 1e-30  # of the open beam: a scan holds no line integral above 80
+VIEWS_PER_VOXEL = 1.5  # of the grid's side, in a full turn: about what micro-CT scanners advise
+AIR_MARGIN = 1 / 16  # of the grid's side, on each side of it on the detector
+
+Frames = Iterator[tuple[slice, np.ndarray]]  # runs of views, and their I / I0
 
 
 def simulate(
@@ -32,74 +40,91 @@ def simulate(
     views: int | None = None,
     photons: float | None = 1e5,
     seed: int = 0,
+    flaws: Flaws | None = None,
 ) -> Simulation:
     """Scan "lung", "teeth", "broccoli" or a `Phantom`, with `photons` a pixel in air, or None for no noise.
 
-    The defaults are the paper's, scaled to a grid of `size` voxels a side: a detector of twice as many pixels,
-    720 views at size 256, and 90 kV behind 0.5 mm of aluminium.
+    The defaults are the paper's ideal scanner, scaled to a grid of `size` voxels a side: a detector of twice as many
+    pixels, 720 views at size 256, and 90 kV behind 0.5 mm of aluminium. With `flaws`, of which the scan tells nothing,
+    the default geometry is a micro-CT scanner's: one pixel and 1.5 views a voxel.
     """
     if isinstance(phantom, str):
         if phantom not in PHANTOMS:
             raise InputError(f"there is no phantom {phantom!r}: choose from {', '.join(PHANTOMS)}")
         phantom = PHANTOMS[phantom]()
+    if not isinstance(flaws, Flaws | None):
+        raise InputError(f"flaws must be a Flaws, such as Flaws().scaled(0.5), or None; got {flaws!r}")
+    photons = None if photons is None else within("photons", photons, 1, 1e15)
     side = positive("side_mm", phantom.side_mm)
     grid = grid or Grid((size,) * 3, side / positive("size", size))
     if geometry is None:
-        count = round(720 * size / 256 if views is None else positive("views", views))
-        require_memory(4 * count * (2 * size) ** 2, "this simulation")
-        geometry = ConeBeam.circular(
-            np.arange(count) * 360 / count, 4.02 * side, 10.03 * side, (2 * size, 2 * size), 1.455 * side / size
-        )
+        geometry = micro_ct(size, side, views) if flaws else _papers_scanner(size, side, views)
     require_memory(
         4 * len(geometry) * np.prod(geometry.detector_shape, dtype=float) + 16 * np.prod(grid.shape, dtype=float),
         "this simulation",
     )
     spectrum = spectrum or Spectrum.tube(90, {"Al": 0.5})
 
-    names = list(dict.fromkeys(shape.material for shape in phantom.shapes))
-    kinds = np.array([names.index(shape.material) for shape in phantom.shapes], np.int64)
-    shapes = np.array([_row(shape, side) for shape in phantom.shapes]).reshape(-1, 15)
-    lines = spectrum.binned(LINES, [edge for name in names for edge in material(name).k_edges_kev()])
-    beam = np.column_stack([np.log(lines.weights), *(material(name).per_mm(lines.energies_kev) for name in names)])
-    projections, rng = np.empty((len(geometry), *geometry.detector_shape), np.float32), np.random.default_rng(seed)
-    for run in batches(geometry, 2**18):
-        light, part = np.zeros(projections[run].shape), geometry[run]
-        boxes, cpu = _shadows(shapes, part), get_backend("cpu")
-        for offset in product((np.arange(RAYS_PER_PIXEL) + 0.5) / RAYS_PER_PIXEL - 0.5, repeat=2):
-            paths = np.zeros((len(part), len(names), *part.detector_shape), np.float32)
-            casting.cast(shapes, kinds, boxes, part.window(offset, part.detector_shape).ray_table(), paths)
-            light += np.exp(-cpu.attenuate(paths, beam)[0]) / RAYS_PER_PIXEL**2
-        if photons is not None:
-            light = np.maximum(rng.poisson(within("photons", photons, 1, 1e15) * light), 0.5) / photons
-        projections[run] = -np.log(np.maximum(light, 1e-30))
-
-    values = [
-        (material(s.material).per_mm(spectrum.mean_kev) * s.fill, s.material in phantom.metals) for s in phantom.shapes
-    ]
-    painted = np.zeros((*grid.shape, 2), np.float32)
-    casting.paint(
-        shapes, np.array(values, float).reshape(-1, 2), grid.origin_mm, grid.voxel_mm, POINTS_PER_VOXEL, painted
-    )
-    return Simulation(
-        Scan(projections, geometry, spectrum, grid), painted[..., 0].copy(), painted[..., 1].copy(), spectrum.mean_kev
-    )
+    solids, rng = Solids(phantom), np.random.default_rng(seed)
+    projections = np.empty((len(geometry), *geometry.detector_shape), np.float32)
+    setting = solids, geometry, spectrum, photons, rng
+    for run, light in _flawed_frames(*setting, flaws) if flaws else _ideal_frames(*setting):
+        projections[run] = -np.log(np.maximum(light, DARKEST))
+    truth, metal_fraction = solids.voxels(grid, spectrum.mean_kev)
+    return Simulation(Scan(projections, geometry, spectrum, grid), truth, metal_fraction, spectrum.mean_kev)
 
 
-def _row(shape: Shape, side_mm: float) -> np.ndarray:
-    centre, frame, reach = (
-        np.multiply(shape.centre, side_mm),
-        shape.frame() / side_mm,
-        np.linalg.norm(shape.radii) * side_mm,
-    )
-    return np.r_[centre, frame.ravel(), shape.kind == "cylinder", reach, shape.fill]
+def micro_ct(size: int, side_mm: float, views: int | None = None, arc_deg: float = 360.0) -> ConeBeam:
+    """A scanner that magnifies a cube of `size` voxels a side three times, onto one pixel a voxel."""
+    pixels = size + 2 * int(np.ceil(AIR_MARGIN * size))
+    angles = _angles(VIEWS_PER_VOXEL * size * arc_deg / 360 if views is None else views, arc_deg, pixels)
+    return ConeBeam.circular(angles, 4 * side_mm, 12 * side_mm, (pixels, pixels), 3 * side_mm / size)
 
 
-def _shadows(shapes: np.ndarray, geometry: ConeBeam) -> np.ndarray:
-    """The rows and columns between which each shape's box falls, (view, shape, 4)."""
-    corners = shapes[:, None, :3] + np.array(list(product((-1, 1), repeat=3))) @ np.linalg.inv(
-        shapes[:, 3:12].reshape(-1, 3, 3)
-    ).transpose(0, 2, 1)
-    rows, columns, _ = (each.reshape(len(geometry), -1, 8) for each in geometry.locate(corners.reshape(-1, 3)))
-    return np.stack(
-        [rows.min(axis=2) - 1, rows.max(axis=2) + 1, columns.min(axis=2) - 1, columns.max(axis=2) + 1], axis=2
-    )
+def _papers_scanner(size: int, side_mm: float, views: int | None) -> ConeBeam:
+    angles = _angles(720 * size / 256 if views is None else views, 360, 2 * size)
+    return ConeBeam.circular(angles, 4.02 * side_mm, 10.03 * side_mm, (2 * size, 2 * size), 1.455 * side_mm / size)
+
+
+def _angles(views: float, arc_deg: float, pixels: int) -> np.ndarray:
+    count = round(positive("views", views))
+    require_memory(4 * count * pixels**2, "this simulation")
+    return np.arange(count) * arc_deg / count
+
+
+def _ideal_frames(
+    solids: Solids, geometry: ConeBeam, spectrum: Spectrum, photons: float | None, rng: np.random.Generator
+) -> Frames:
+    beam, offsets = Beam(spectrum, solids.materials), _places(IDEAL_RAYS_PER_PIXEL) - 0.5
+    for run in batches(geometry, PIXELS_AT_ONCE):
+        shares = [beam.transmission(solids.paths(geometry[run], offset)) for offset in product(offsets, repeat=2)]
+        light = np.mean(shares, axis=0, dtype=float)
+        yield run, light if photons is None else np.maximum(rng.poisson(photons * light), LEAST_COUNT) / photons
+
+
+def _flawed_frames(
+    solids: Solids,
+    geometry: ConeBeam,
+    spectrum: Spectrum,
+    photons: float | None,
+    rng: np.random.Generator,
+    flaws: Flaws,
+) -> Frames:
+    shape = tuple(RAYS_PER_PIXEL * length for length in geometry.detector_shape)
+    fine = ConeBeam(geometry.vectors / np.repeat([1, RAYS_PER_PIXEL], 6), shape)
+    down, across = map(_places, shape)
+    detected = absorbed(spectrum, flaws.scintillator_mm)
+    filters = filter_mm(flaws, down[:, None], across).astype(np.float32)[None, None]
+    beam = Beam(detected, [*solids.materials, FILTER])
+    panel = Panel(flaws, Beam(detected, [FILTER]).transmission(filters)[0], photons, rng)
+    scatter = Scatter(solids, beam, geometry, flaws) if flaws.scatter and solids.materials else None
+    step = max(PIXELS_AT_ONCE // filters.size, 1)
+    for run in (slice(start, start + step) for start in range(0, len(geometry), step)):
+        paths = solids.paths(fine[run])
+        rays = beam.transmission(np.concatenate([paths, filters.repeat(len(paths), axis=0)], axis=1))
+        yield run, panel.transmission(rays + scatter.at(run, down, across) if scatter else rays)
+
+
+def _places(count: int) -> np.ndarray:
+    """The middles of `count` equal parts of 0 to 1."""
+    return (np.arange(count) + 0.5) / count
