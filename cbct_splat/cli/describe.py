@@ -18,6 +18,16 @@ def _echo(entries: dict[str, Any]) -> None:
         click.echo(f"  {name + ':':30} {f'{value:.5g}' if isinstance(value, float) else value}")
 
 
+def _detector_rows(scan: cs.Scan) -> dict[str, Any]:
+    blur, glare, unknown = scan.detector.blur_mm, scan.detector.glare, "not stated: found from the scan"
+    return {
+        "blur": unknown
+        if blur is None
+        else f"{blur:.4g} mm, or {blur / scan.geometry.pitch_mm[1]:.3g} of these pixels",
+        "glare": unknown if glare is None else glare,
+    }
+
+
 def _describe_scan(path: Path, options: shared.Options) -> None:
     from cbct_splat.cli.arguments import overrides, scan_from
     from cbct_splat.geometry.orbit import Orbit
@@ -45,6 +55,7 @@ def _describe_scan(path: Path, options: shared.Options) -> None:
         "binning": options["binning"],
         "trajectory": f"circular, {orbit.arc_deg:.1f} degrees" if orbit.is_planar else "helical or free",
         "spectrum": f"mean {scan.spectrum.mean_kev:.1f} keV" if scan.spectrum else "none: give --kvp and --filter",
+        **_detector_rows(scan),
         "volume (z, y, x)": f"{grid.shape} voxels of {grid.voxel_mm:.5g} mm",
     })  # fmt: skip
     click.echo("Estimated from the data")

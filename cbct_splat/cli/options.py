@@ -69,6 +69,10 @@ reading = _together(
     click.option("--detector-offset-mm", type=float, nargs=2, help="Towards later rows, and towards later columns."),
     click.option("--angles", "angles_deg", type=PATH, help="A table or dataset with each view's angle in degrees."),
     click.option("--white-level", type=float, help="The counts that air reads."),
+    click.option(
+        "--blur-px", type=float, help="The blur's standard deviation, in pixels before binning.  [default: estimated]"
+    ),
+    click.option("--glare", type=float, help="The share of the light that spreads far.  [default: estimated]"),
 )
 fitting = _together(
     backend,

@@ -15,7 +15,7 @@ from cbct_splat.io.images.hdf5 import file_of
 from cbct_splat.io.images.opening import SUFFIXES
 from cbct_splat.io.images.order import in_scan_order, natural_order
 from cbct_splat.io.manifest import without_outputs
-from cbct_splat.io.recipe import Recipe
+from cbct_splat.io.recipe import DETECTOR, Recipe, check_detector
 from cbct_splat.io.tables import read_angles, read_spectrum, read_text, read_vectors
 
 TEMPLATE = Path(__file__).with_name("scan.toml")
@@ -35,6 +35,7 @@ _KEYS: dict[str, dict[str, tuple[type, ...]]] = {
         "vectors": (str,),
     },
     "beam": {"kvp": _NUMBER, "anode": (str,), "filters_mm": (dict,), "spectrum": (str,)},
+    "detector": dict.fromkeys(DETECTOR, _NUMBER),
     "grid": {"shape": (list,), "voxel_mm": _NUMBER, "centre_mm": (list,)},
 }
 _KINDS = {str: "text in quotes", float: "a number", list: "a list", dict: "a table such as { Al = 0.5 }"}
@@ -69,6 +70,12 @@ def _checked(path: Path) -> dict[str, Any]:
     for group in _EXCLUSIVE:
         if len(both := [key for key in group if key in values]) > 1:
             raise InputError(f"{path} gives both {both[0]} and {both[1]}: remove one")
+    check_detector(values, f"{path}: ")
+    if list(sections) == ["detector"]:
+        raise InputError(
+            f"{path} holds only [detector], but it takes the place of a vendor's file: "
+            "describe the whole scan in it, or remove it and give --blur-px and --glare"
+        )
     return values
 
 

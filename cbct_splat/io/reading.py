@@ -24,7 +24,7 @@ from cbct_splat.io.images.opening import open_stack
 from cbct_splat.io.images.order import natural_order
 from cbct_splat.io.images.sample import Sample
 from cbct_splat.io.loading import line_integrals
-from cbct_splat.io.recipe import CIRCLE, TUBE, Recipe, spectrum_from
+from cbct_splat.io.recipe import CIRCLE, DETECTOR, TUBE, Recipe, check_detector, detector_from, spectrum_from
 from cbct_splat.io.scan_file import read_scan_file
 from cbct_splat.io.tables import read_angles, read_spectrum
 from cbct_splat.memory import held_bytes, require_memory
@@ -40,7 +40,7 @@ _READERS: dict[str, Callable[[Path], Recipe]] = {
     "*.pca": waygate.read_recipe,
     "*.log": bruker.read_recipe,
 }
-OVERRIDES = (*CIRCLE, "angles_deg", "white_level", *TUBE, "spectrum")
+OVERRIDES = (*CIRCLE, "angles_deg", "white_level", *TUBE, "spectrum", *DETECTOR)
 
 
 def _matches(name: str, pattern: str) -> bool:
@@ -99,6 +99,7 @@ def checked_overrides(overrides: dict[str, Any]) -> dict[str, Any]:
             given[name] = read(Path(given[name]))
     if "spectrum" in given and set(given) & set(TUBE):
         raise InputError("give either a spectrum, or the tube's kvp, anode and filters")
+    check_detector(given)
     return given
 
 
@@ -152,8 +153,8 @@ def read_scan(
     every: keep every so many views.
     memory_gb: projections that are large beside this, or beside the free memory, stay on disk.
     mend: whether to mend bad pixels and zingers before binning, which would spread them.
-    overrides: kvp, anode, filters_mm or spectrum; for a folder also white_level and the arguments of
-        `ConeBeam.circular`.
+    overrides: kvp, anode, filters_mm or spectrum; blur_px, in the pixels of the files, and glare; for a folder also
+        white_level and the arguments of `ConeBeam.circular`.
     """
     path = Path(path)
     binning, every = counts("binning and every", (binning, every), ("binning", "every"))
@@ -175,13 +176,14 @@ def read_scan(
 
 def _read_file(path: Path, overrides: dict[str, Any], most_bytes: float) -> Scan:
     given = checked_overrides(overrides)
-    if other := set(given) - {*TUBE, "spectrum"}:
+    if other := set(given) - {*TUBE, "spectrum", *DETECTOR}:
         raise InputError(
             f"{other.pop()} cannot be changed for an .npz, which holds line integrals and per-view vectors"
         )
     _check_tube(given, given)
     scan, notes = read_scan_file(path, most_bytes), {"path": str(path), "format": ".npz scan file"}
-    return replace(scan, spectrum=spectrum_from(given) or scan.spectrum, notes=notes)
+    detector = detector_from(given, scan.geometry, scan.detector)
+    return replace(scan, spectrum=spectrum_from(given) or scan.spectrum, notes=notes, detector=detector)
 
 
 def _read_folder(path: Path, recipe: Recipe) -> Scan:
@@ -203,4 +205,6 @@ def _read_folder(path: Path, recipe: Recipe) -> Scan:
     changes = stamp(file_of(each) for each in (*sources, *stack.linked, *recipe.flats, *recipe.darks))
     views = checked(StoredViews(read, frames.views, stack.shape, changes))
     notes = {"path": str(path), **notes_of(recipe), **stack.notes, **frames.notes}
-    return Scan(views, frames.geometry, spectrum, recipe.grid, notes)
+    return Scan(
+        views, frames.geometry, spectrum, recipe.grid, notes, detector=detector_from(recipe.values, frames.geometry)
+    )

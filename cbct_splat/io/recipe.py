@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from cbct_splat.messages import warn
 from cbct_splat.physics.material_names import NAMES
 from cbct_splat.physics.materials import material
 from cbct_splat.physics.spectrum import Spectrum
+from cbct_splat.scanner.detector import MOST_GLARE, Detector
 
 CIRCLE = (
     "source_origin_mm",
@@ -29,6 +30,11 @@ CIRCLE = (
     "tilt_deg",
 )
 TUBE = ("kvp", "anode", "filters_mm")
+WIDEST_BLUR_PX = 16  # no scanner samples its blur more finely: a larger number is in micrometres
+DETECTOR = {
+    "blur_px": ("a standard deviation in pixels", WIDEST_BLUR_PX),
+    "glare": ("a share of the light", MOST_GLARE),
+}
 HANDEDNESS = {
     "handedness": "the images are as seen from the source, with row 0 at the top. If the scanner stores them as seen "
     "from the detector, the volume is a mirror image"
@@ -43,7 +49,7 @@ _THICKNESS = r"(?P<number>\d+(?:[.,]\d*)?|\.\d+) ?(?P<unit>[mcu\xb5]m)?"
 @dataclass
 class Recipe:
     """`values` holds the arguments of `ConeBeam.circular` and `Spectrum.tube`, or `vectors` and `spectrum`, and
-    `white_level`. `images` finds the files, so that a scan can be described without them."""
+    `white_level` and those of `DETECTOR`. `images` finds the files, so that a scan can be described without them."""
 
     scanner: str
     images: Callable[[], Sequence[Path]]
@@ -105,6 +111,19 @@ def spectrum_from(values: Mapping[str, Any]) -> Spectrum | None:
     if "kvp" in values and "spectrum" not in values:
         return Spectrum.tube(**{name: values[name] for name in TUBE if name in values})
     return values.get("spectrum")
+
+
+def check_detector(values: Mapping[str, Any], prefix: str = "") -> None:
+    for name, (meaning, most) in DETECTOR.items():
+        within(f"{prefix}{name}, {meaning},", values.get(name, 0), 0, most)
+
+
+def detector_from(values: Mapping[str, Any], geometry: ConeBeam, known: Detector | None = None) -> Detector:
+    """`values` laid over what is `known`. The blur counts pixel widths of `geometry`, which is not yet binned."""
+    stated = {"glare": values["glare"]} if "glare" in values else {}
+    if "blur_px" in values:
+        stated["blur_mm"] = values["blur_px"] * geometry.pitch_mm[1]
+    return replace(known or Detector(), **stated)
 
 
 def _layer(text: str) -> tuple[str, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -19,15 +20,18 @@ from cbct_splat.io.images.values import check_line_integrals
 from cbct_splat.io.staging import staged
 from cbct_splat.metrics import Simulation
 from cbct_splat.physics.spectrum import Spectrum
+from cbct_splat.scanner.detector import Detector
 from cbct_splat.scanner.scan import Scan, checked
 
 _PAIRS = (("energies_kev", "spectrum"), ("volume_shape", "voxel_mm"))
+_DETECTOR = tuple(asdict(Detector()))
 TRUTH = ("truth", "metal_fraction", "energy_kev")
 
 
 def read_scan_file(path: Path, most_bytes: float) -> Scan:
     """Projections of more than `most_bytes` stay on disk."""
-    arrays = read_arrays(path, ("projections", "vectors"), (*_PAIRS[0], *_PAIRS[1], "centre_mm"), most_bytes)
+    optional = (*_PAIRS[0], *_PAIRS[1], "centre_mm", *_DETECTOR)
+    arrays = read_arrays(path, ("projections", "vectors"), optional, most_bytes)
     for first, second in _PAIRS:
         if (first in arrays) != (second in arrays):
             raise InputError(f"{path} needs both {first!r} and {second!r}, or neither")
@@ -39,9 +43,10 @@ def read_scan_file(path: Path, most_bytes: float) -> Scan:
     if "voxel_mm" in arrays:
         centre = arrays.get("centre_mm", np.zeros(3))
         grid = Grid(arrays["volume_shape"].tolist(), arrays["voxel_mm"].squeeze().tolist(), centre.tolist())
+    detector = Detector(**{name: arrays[name].squeeze().tolist() for name in _DETECTOR if name in arrays})
     if isinstance(projections, np.memmap) and projections.dtype.kind == "f":
         projections = checked(StoredViews.of(projections, stamp([path])))
-    scan = Scan(projections, ConeBeam(arrays["vectors"], projections.shape[1:]), spectrum, grid)
+    scan = Scan(projections, ConeBeam(arrays["vectors"], projections.shape[1:]), spectrum, grid, detector=detector)
     some = [thinned(projections[view]) for view in spread_over(np.arange(len(projections)))]
     check_line_integrals(str(path), np.array(some, np.float32))
     return scan
@@ -67,6 +72,7 @@ def write_scan(path: str | PathLike[str], scan: Scan | Simulation, overwrite: bo
         arrays.update(energies_kev=scan.spectrum.energies_kev, spectrum=scan.spectrum.weights)
     if scan.grid:
         arrays.update(volume_shape=scan.grid.shape, voxel_mm=scan.grid.voxel_mm, centre_mm=scan.grid.centre_mm)
+    arrays.update({name: value for name, value in asdict(scan.detector).items() if value is not None})
     if path.is_dir():
         raise InputError(f"{path} is a folder: give the name of an .npz file")
     with staged(path.parent, overwrite) as scratch, (scratch / path.name).open("wb") as file:

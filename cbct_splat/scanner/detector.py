@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from cbct_splat.errors import within
 
-MOST_GLARE = 0.4
+MOST_GLARE = 0.4  # more than any usable detector has: a larger number is in per cent
+WIDEST_BLUR_MM = 100  # a quarter of a large panel
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,6 @@ class Detector:
     glare: float | None = None
 
     def __post_init__(self) -> None:
-        for name, most in (("blur_mm", 100), ("glare", MOST_GLARE)):
+        for name, most in (("blur_mm", WIDEST_BLUR_MM), ("glare", MOST_GLARE)):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, within(f"the detector's {name}", getattr(self, name), 0, most))

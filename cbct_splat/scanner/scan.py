@@ -34,6 +34,7 @@ class Scan:
 
     `grid` is the default grid. The pixels that read `ceiling` or more are clipped: the object is at least that opaque.
     This is their mask, which takes no memory, and which `corrected` and `binned` carry over.
+    `detector` holds what the user knows of the blur and the glare. It is in mm, so binning leaves it as it is.
     """
 
     projections: Array
@@ -46,9 +47,9 @@ class Scan:
     detector: Detector = field(default_factory=Detector)
 
     def __post_init__(self) -> None:
-        for name, kind in (("geometry", ConeBeam), ("spectrum", Spectrum), ("grid", Grid)):
+        for name, kind in (("geometry", ConeBeam), ("spectrum", Spectrum), ("grid", Grid), ("detector", Detector)):
             value = getattr(self, name)
-            if not isinstance(value, kind) and (value is not None or name == "geometry"):
+            if not isinstance(value, kind) and (value is not None or name in ("geometry", "detector")):
                 raise InputError(f"the scan's {name} must be a {kind.__name__}, not {type(value).__name__}")
         projections = self.projections
         if not isinstance(projections, StoredViews | np.memmap):
