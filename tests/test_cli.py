@@ -137,7 +137,7 @@ def test_init_writes_a_template_that_works_once_filled_in(tmp_path, command, lun
 
 def test_the_check_compares_cuda_with_the_cpu(cuda_on_host, command):
     printed = command("info", "--check")
-    assert "cuda against cpu" in printed and printed.count(" ok ") == 24
+    assert "cuda against cpu" in printed and printed.count(" ok ") == 28
 
 
 def test_no_prepare_bins_a_dead_pixel_as_it_is(tmp_path, command, simulated):

@@ -25,7 +25,8 @@ def stating(tmp_path, small):
 
     def write(lines):
         vendors.plain_tiffs(tmp_path, small, 30)
-        (tmp_path / "scan.toml").write_text(f"{(tmp_path / 'scan.toml').read_text()}[detector]\n{lines}")
+        without_beam = (tmp_path / "scan.toml").read_text().split("[beam]")[0]  # a tube's spectrum takes a second
+        (tmp_path / "scan.toml").write_text(f"{without_beam}[detector]\n{lines}")
         return tmp_path
 
     return write
@@ -45,8 +46,8 @@ def test_options_overrule_the_file_and_the_blur_counts_widths(stating):
 @pytest.mark.parametrize("write", vendors.ALL)
 def test_every_scanners_folder_takes_them(tmp_path, small, write):
     write(tmp_path, small, 30)
-    assert cs.read_scan(tmp_path).detector == Detector(None, None)
-    assert cs.read_scan(tmp_path, blur_px=2).detector.blur_mm == pytest.approx(2 * vendors.PIXEL, rel=1e-3)
+    detector = cs.read_scan(tmp_path, blur_px=2, spectrum=small.spectrum).detector
+    assert detector.blur_mm == pytest.approx(2 * vendors.PIXEL, rel=1e-3) and detector.glare is None
 
 
 @pytest.mark.parametrize("detector", [Detector(), Detector(0.0, None), Detector(0.3, 0.05)], ids=str)
