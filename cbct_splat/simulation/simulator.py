@@ -26,6 +26,7 @@ PIXELS_AT_ONCE = 2**18  # their paths through every material take a few MB
 DARKEST = 1e-30  # of the open beam: a scan holds no line integral above 80
 VIEWS_PER_VOXEL = 1.5  # of the grid's side, in a full turn: about what micro-CT scanners advise
 AIR_MARGIN = 1 / 16  # of the grid's side, on each side of it on the detector
+SOURCE_DISTANCE = 4  # from the axis, in sides of the grid: a cone of 16 degrees
 
 Frames = Iterator[tuple[slice, np.ndarray]]  # runs of views, and their I / I0
 
@@ -74,11 +75,14 @@ def simulate(
     return Simulation(Scan(projections, geometry, spectrum, grid), truth, metal_fraction, spectrum.mean_kev)
 
 
-def micro_ct(size: int, side_mm: float, views: int | None = None, arc_deg: float = 360.0) -> ConeBeam:
-    """A scanner that magnifies a cube of `size` voxels a side three times, onto one pixel a voxel."""
+def micro_ct(
+    size: int, side_mm: float, views: int | None = None, arc_deg: float = 360.0, magnification: float = 3.0
+) -> ConeBeam:
+    """A scanner that magnifies a cube of `size` voxels a side onto one pixel a voxel."""
     pixels = size + 2 * int(np.ceil(AIR_MARGIN * size))
     angles = _angles(VIEWS_PER_VOXEL * size * arc_deg / 360 if views is None else views, arc_deg, pixels)
-    return ConeBeam.circular(angles, 4 * side_mm, 12 * side_mm, (pixels, pixels), 3 * side_mm / size)
+    source_mm, pixel_mm = SOURCE_DISTANCE * side_mm, magnification * side_mm / size
+    return ConeBeam.circular(angles, source_mm, magnification * source_mm, (pixels, pixels), pixel_mm)
 
 
 def _papers_scanner(size: int, side_mm: float, views: int | None) -> ConeBeam:
