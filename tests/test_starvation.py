@@ -1,4 +1,5 @@
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from scenes import block, circle
 import cbct_splat as cs
 from cbct_splat import Shape
 from cbct_splat.messages import collected
+from cbct_splat.recon.gaussians.opaque import OpaqueParts
 from cbct_splat.recon.starvation import LostRays, warn_of_guesses
 from cbct_splat.scanner.scatter import Scatter
 
@@ -60,3 +62,17 @@ def test_an_unnamed_metal_is_warned_of_if_it_is_opaque(metal, warnings):
     info = cs.reconstruct(scan, preparation=False, settings=cs.Settings(calibrate=False, steps=80)).info
     assert ["is a guess" in line for line in info["warnings"]] == [True] * warnings
     assert ("guessed_mm3" in info["estimates"]) == warnings and "filled_mm3" not in info["estimates"]
+
+
+@pytest.mark.parametrize(
+    ("bright", "filled"),
+    [(np.s_[24, 24, 28], True), (np.s_[22:26, 22:26, 8:12], True), (np.s_[20:28, 20:28, 25:33], False)],
+    ids=["one voxel of it", "another part", "its core"],
+)
+def test_an_opaque_part_is_filled_unless_it_reads_far_above_the_named_metal(bright, filled):
+    simulation = ball_in_water("W")
+    level, first = float(simulation.truth.max()), 0.3 * simulation.truth
+    first[bright] = 3 * level
+    stats = SimpleNamespace(scan=simulation.scan, grid=simulation.scan.grid, ceiling=CEILING, dense_per_mm=0.1 * level)
+    parts = OpaqueParts.of(first, stats, [level], CPU)
+    assert (parts.filled_mm3 if parts else 0) == pytest.approx(filled * 4 / 3 * np.pi * 8**3, rel=0.15)

@@ -5,17 +5,31 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cbct_splat.arrays import Array, bounding_box
+import numpy as np
+from scipy import ndimage
+
+from cbct_splat.arrays import Array, bounding_box, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.geometry.grid import Grid
 from cbct_splat.operators.gaussians import SAMPLE_BLUR
 from cbct_splat.operators.voxels import votes
+from cbct_splat.recon.starvation import VIEWS
 from cbct_splat.recon.statistics import ScanStatistics
 
-VIEWS = 24
 DIM = 0.5  # this far under the ceiling, in -log T, noise starves a good share of the rays
+DENSER = 1.5  # times the densest named metal. FDK reads an opaque part low, so one above this is of another metal
+SHOWN = 0.05  # of a part's voxels must read so high: fewer are a streak's or a faulty pixel's work
 FILLED, CAPPED = (0.85, 1.0), (0.3, 0.6)  # the share of dim views over which a voxel comes to be filled, or capped
 WEIGHT, KNEE = 20.0, 0.1  # of a voxel against a pixel, and the relative error from which its pull grows no more
+
+
+def _parts_that_show(sign: Array, parts: Array, backend: Backend) -> Array:
+    """The voxels of those connected `parts` in which a good share of the voxels have the `sign`."""
+    if not (sign & parts).any():
+        return sign & parts
+    labels, _ = ndimage.label(to_host(parts))
+    shows = np.bincount(labels[to_host(sign)], minlength=labels.max() + 1) > SHOWN * np.bincount(labels.ravel())
+    return parts & backend.xp.asarray(shows[labels])
 
 
 @dataclass(frozen=True)
@@ -30,13 +44,14 @@ class OpaqueParts:
 
     @classmethod
     def of(cls, first: Array, stats: ScanStatistics, levels: Sequence[float], backend: Backend) -> OpaqueParts | None:
-        """None if there are none, or if the `first` FDK, which reads them low, shows a metal that was not named."""
+        """None if there are none. A part is left alone if the `first` FDK shows it to be of a metal not named."""
         levels = sorted(level for level in levels if level >= stats.dense_per_mm)
-        if not levels or float(first.max()) > 1.5 * levels[-1]:
+        if not levels:
             return None
         few = stats.scan[:: max(len(stats.scan.geometry) // VIEWS, 1)]
         dim, seen = votes(backend.asarray(few.projections) > stats.ceiling - DIM, few.geometry, stats.grid, backend)
         hidden = dim / (seen + 1e-30) * (first > stats.dense_per_mm)
+        hidden *= ~_parts_that_show(first > DENSER * levels[-1], hidden > CAPPED[0], backend)
         filled, capped = (backend.xp.clip((hidden - low) / (high - low), 0, 1) for low, high in (FILLED, CAPPED))
         if not (box := bounding_box(capped > 0)):
             return None
