@@ -7,7 +7,9 @@ from scenes import block, circle
 
 import cbct_splat as cs
 from cbct_splat.physics.material_names import NAMES
+from cbct_splat.physics.material_prior import MaterialPrior
 from cbct_splat.physics.materials import material
+from cbct_splat.recon.gaussians.material import named_curve
 
 
 def per_cent(text):
@@ -115,3 +117,38 @@ def test_metal_in_water_leaves_fdk_as_it_is_unnamed(metal, rows):
     scan = cs.simulate(block("water", metal), 16, geometry=circle(60, 200, (rows, 40), 2.2)).scan
     named, unnamed = (cs.reconstruct(scan, method="fdk", materials=each).volume for each in ([metal], []))
     np.testing.assert_array_equal(named, unnamed)
+
+
+@pytest.mark.parametrize(
+    ("named", "bulk", "basis", "u"),
+    [
+        ("water Al", "water", "water Al Ti Fe", [0, 1, 2, 3]),
+        ("Al", "Al", "Al Ti Fe", [0, 1, 2]),
+        ("nylon brass", "nylon", "nylon brass", [0, 1]),
+        ("Ti6Al4V", "water", "water bone Ti6Al4V Fe", [0, 0.5, 1, 1.5]),
+        ("Au", "water", "water bone Ti Fe Au", [0, 0.25, 0.5, 0.75, 1]),
+    ],
+)
+def test_the_usual_materials_stand_in_where_no_named_one_can(named, bulk, basis, u):
+    curve = named_curve([*map(material, named.split())], 60, float(material(bulk).per_mm(60)), extended=True)
+    assert [each.name for each in curve.basis] == basis.split()
+    prior = MaterialPrior.for_basis(curve)
+    assert prior.look_up(prior.levels_per_mm, curve, curve.u) == pytest.approx(u, abs=0.01)
+
+
+def test_beside_a_named_metal_the_curve_reaches_plastics():
+    curve = named_curve([material("Fe")], 50, 0.02, extended=True)
+    shares = curve.shares_at(np.array([curve.nearest_u(material("PE"))]))[0]
+    found = shares @ [each.per_mm(30) / each.per_mm(50) for each in curve.basis]
+    assert found == pytest.approx(material("PE").per_mm(30) / material("PE").per_mm(50), rel=0.03)
+
+
+def test_naming_only_the_plastic_does_not_make_plastic_of_the_steel():
+    simulation = cs.simulate(block("PE", "Fe", radius=0.11), 24)
+    unnamed, named = (
+        cs.score(
+            cs.reconstruct(simulation.scan, materials=each, settings=cs.Settings(calibrate=False)).volume, simulation
+        )
+        for each in ([], ["PE"])
+    )
+    assert abs(named["metal_pct"]) < 8 and named["psnr"] > unnamed["psnr"] + 1

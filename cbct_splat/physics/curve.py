@@ -12,6 +12,8 @@ from cbct_splat.errors import InputError
 from cbct_splat.physics.materials import Material, material
 from cbct_splat.physics.spectrum import Spectrum
 
+BEYOND = 0.3  # how far a line from water to bone or a metal goes on, in its own length, to reach any plastic
+
 
 def relative_attenuation(basis: Sequence[Material], energy_kev: Any, reference_kev: float) -> np.ndarray:
     """Each material's attenuation at `energy_kev` over that at `reference_kev`, (material, ...)."""
@@ -47,16 +49,24 @@ class MaterialCurve:
         shares *= [each.per_mm(energy_kev) / each.density_g_cm3 for each in basis]
         shares /= shares.sum(axis=1, keepdims=True)
         if extended:
-            beyond = 0.3 * (shares[-1] - shares[0])
-            u, shares = np.r_[-0.3, u, 1.3], np.vstack([shares[0] - beyond, shares, shares[-1] + beyond])
+            beyond = BEYOND * (shares[-1] - shares[0])
+            u, shares = np.r_[-BEYOND, u, 1 + BEYOND], np.vstack([shares[0] - beyond, shares, shares[-1] + beyond])
         return cls(basis, energy_kev, u, shares)
 
     @classmethod
-    def through(cls, materials: Sequence[Material], energy_kev: float) -> MaterialCurve:
-        """Straight lines from each of `materials` to the next, least attenuating first. u runs evenly from 0 to 1."""
-        basis = tuple(sorted(materials, key=lambda each: float(each.per_mm(energy_kev))))
+    def through(
+        cls, materials: Sequence[Material], energy_kev: float, denser: Sequence[Material] = (), softer: bool = False
+    ) -> MaterialCurve:
+        """Straight lines from each of `materials` to the next, least attenuating first. u runs evenly from 0 to 1.
+
+        It goes on in the same steps to any `denser` ones. `softer` continues the first line backwards, for plastics.
+        """
+        basis = tuple(sorted([*materials, *denser], key=lambda each: float(each.per_mm(energy_kev))))
         shares = np.eye(len(basis)) if len(basis) > 1 else np.ones((2, 1))
-        return cls(basis, energy_kev, np.linspace(0, 1, len(shares)), shares)
+        u = np.arange(len(shares)) / max(len(materials) - 1, 1)
+        if softer:
+            u, shares = np.r_[-BEYOND * u[1], u], np.vstack([shares[0] - BEYOND * (shares[1] - shares[0]), shares])
+        return cls(basis, energy_kev, u, shares)
 
     def shares_at(self, u: np.ndarray) -> np.ndarray:
         """(len(u), basis)."""

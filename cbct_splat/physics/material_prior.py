@@ -11,6 +11,7 @@ from cbct_splat.errors import InputError
 from cbct_splat.physics.curve import MaterialCurve
 from cbct_splat.physics.materials import material
 
+USUAL = "water", "bone", "Ti", "Fe"  # what a part is taken for, by its attenuation, unless its material is named
 DENSEST_TISSUE = 1.1  # times water: up to here an object is taken to harden the beam as water does
 
 
@@ -34,7 +35,7 @@ class MaterialPrior:
     @classmethod
     def for_tissue_and_metal(cls, curve: MaterialCurve) -> MaterialPrior:
         """Water, bone, titanium and iron, and a knot between bone and titanium, where dense ceramics lie."""
-        anchors = [material(name) for name in ("water", "bone", "Ti", "Fe")]
+        anchors = [material(name) for name in USUAL]
         levels = np.array([each.per_mm(curve.energy_kev) for each in anchors]) * [DENSEST_TISSUE, 1, 1, 1]
         for k in range(1, len(levels)):  # between their K edges, a lighter one attenuates more than the next
             levels[k] = max(levels[k], 1.01 * levels[k - 1])
@@ -48,7 +49,7 @@ class MaterialPrior:
     def for_basis(cls, curve: MaterialCurve) -> MaterialPrior:
         """A knot for each material of `MaterialCurve.through`."""
         levels = np.array([each.per_mm(curve.energy_kev) for each in curve.basis])
-        return cls(levels * (1 + 1e-4 * np.arange(len(levels))), curve.hardness()[: len(levels)])
+        return cls(levels * (1 + 1e-4 * np.arange(len(levels))), curve.hardness()[(curve.shares == 1).argmax(axis=0)])
 
     def blend(self, attenuation: Array) -> list[Array]:
         """Each knot's share of the attenuation. The shares add up to 1."""

@@ -16,7 +16,7 @@ from cbct_splat.backends.protocol import Backend
 from cbct_splat.geometry.grid import Grid
 from cbct_splat.operators.gaussians import SAMPLE_BLUR, values_under
 from cbct_splat.physics.curve import MaterialCurve
-from cbct_splat.physics.material_prior import MaterialPrior
+from cbct_splat.physics.material_prior import USUAL, MaterialPrior
 from cbct_splat.physics.materials import SOFTEST, Material, material
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.recon.gaussians.adam import Adam
@@ -27,6 +27,8 @@ from cbct_splat.settings import Settings
 MOST_LOWERED = 0.5  # in hardness, below a knot's prior
 EVEN = 0.8  # the least over the most attenuation under a Gaussian that lies inside a solid part
 SOLID = 0.15  # the share of a knot's mass in such Gaussians from which it may move; at twice this, all the way
+APART = 0.7  # in attenuation: a usual material that is nearer than this to a named one gives way to it
+LIGHT_BULK = 0.5  # of the lightest named material: a bulk under this is something else, so only metals were named
 
 
 class FreeMaterial:
@@ -150,10 +152,24 @@ class TiedMaterial(FreeMaterial):
     def soften(self, share: float) -> None:
         if share and self.fitted:
             softest = np.interp(self.curve.nearest_u(material(SOFTEST)), self.curve.u, self.curve.hardness())
-            self.knots[0] = self.lowest[0] = self.highest[0] = share * float(softest)
+            self.knots[0] = self.lowest[0] = self.highest[0] = share * min(float(softest), 0)
 
     def follow(self, origins: Array) -> None:
         self.hardness, self.blend = self.hardness[origins], self.blend[:, origins]
+
+
+def named_curve(named: Sequence[Material], energy_kev: float, bulk_per_mm: float, extended: bool) -> MaterialCurve:
+    """A path through the `named` materials, and through the usual ones for what these cannot stand for.
+
+    People name the plastic and forget its screws, or the gold and not the steel. So a lighter bulk, and if `extended`
+    any denser part, is read as it would be without names. Under a named bulk, what is lighter is its edges and pores.
+    """
+    levels = [float(each.per_mm(energy_kev)) for each in named]
+    usual = {each: float(each.per_mm(energy_kev)) for each in map(material, USUAL)}
+    only_metals = bulk_per_mm < LIGHT_BULK * min(levels)
+    lighter = [each for each, level in usual.items() if only_metals and level < APART * min(levels)]
+    denser = [each for each, level in usual.items() if extended and APART * level > max(levels)]
+    return MaterialCurve.through([*lighter, *dict.fromkeys(named)], energy_kev, denser, extended and bool(lighter))
 
 
 def material_rule(
@@ -165,20 +181,13 @@ def material_rule(
     backend: Backend,
 ) -> FreeMaterial:
     """The rule that `settings` asks for, on the Bezier curve or on a path through the `named` materials."""
-    energy, spectrum = calibration.energy_kev, calibration.spectrum
-    if named:
-        # Where the bulk of the object is far lighter than all that were named, only the metals were: tissue joins them.
-        lightest = min(float(each.per_mm(energy)) for each in named)
-        tissues = [material("water"), material("bone")] if stats.bulk_per_mm < 0.5 * lightest else []
-        tissues = [each for each in tissues if each.per_mm(energy) < 0.7 * lightest]
-        curve = MaterialCurve.through([*tissues, *dict.fromkeys(named)], energy)
-    else:
-        curve = MaterialCurve.bezier(energy, extended=settings.material != "free")
+    energy, spectrum, tied = calibration.energy_kev, calibration.spectrum, settings.material != "free"
+    curve = named_curve(named, energy, stats.bulk_per_mm, tied) if named else MaterialCurve.bezier(energy, tied)
     prior = MaterialPrior.for_basis(curve) if named else MaterialPrior.for_tissue_and_metal(curve)
     if calibration.blind:  # neither energies nor lengths are known, so the bulk takes the place of water
         prior = replace(prior, levels_per_mm=prior.levels_per_mm * stats.bulk_per_mm / material("water").per_mm(energy))
     lines = curve.lines(spectrum, settings.energies, settings.uniform_energies)
-    if settings.material == "free":
+    if not tied:
         return FreeMaterial(curve, prior, lines, settings.channel_tolerance, count, backend)
     unnamed = [each not in named for each in curve.basis] if named else [True] * len(prior.hardness)
     fitted = [settings.material == "fitted" and each for each in unnamed]
