@@ -9,9 +9,9 @@ from scipy import ndimage
 
 from cbct_splat.arrays import Array, to_host
 from cbct_splat.errors import InputError
+from cbct_splat.physics.levels import typical_attenuation
 from cbct_splat.physics.materials import material
 from cbct_splat.result import Result
-from cbct_splat.scanner.noise import typical_attenuation
 from cbct_splat.scanner.scan import Scan
 from cbct_splat.ssim import ssim
 

@@ -12,17 +12,20 @@ from cbct_splat.arrays import Array, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.geometry.cone_beam import ConeBeam
 from cbct_splat.geometry.grid import Grid
+from cbct_splat.operators.forward import Beam, ForwardModel
 from cbct_splat.operators.gaussians import Gaussians, portion, voxel_means
 from cbct_splat.operators.voxels import VoxelProjector
 from cbct_splat.physics.curve import MaterialCurve
 from cbct_splat.physics.material_prior import MaterialPrior
-from cbct_splat.physics.spectrum import Spectrum
+from cbct_splat.scanner.calibration import Calibration
 from cbct_splat.scanner.scan import batches
+
+LINES = 12  # of the spectrum: enough for any beam, not only the one that was fitted
 
 
 class ModelRays(NamedTuple):
     paths: Callable[[slice], tuple[Array, Array]]  # of some views: in each channel, and through the Gaussians alone
-    beam: Array
+    forward: ForwardModel
     table: Array  # the Gaussians' share
     rest: Array  # the voxels' share
 
@@ -58,10 +61,18 @@ class Model:
         return to_host(rest + voxel_means(table, grid, backend)[0]).astype(np.float32)
 
     def rays(
-        self, volume: np.ndarray, grid: Grid, geometry: ConeBeam, spectrum: Spectrum, backend: Backend, tolerance: float
+        self,
+        volume: np.ndarray,
+        grid: Grid,
+        geometry: ConeBeam,
+        calibration: Calibration,
+        backend: Backend,
+        tolerance: float,
     ) -> ModelRays:
         """The rays through the volume, which is at the fit's energy, and through the Gaussians beyond its grid."""
-        channels, beam = self.curve.channels(self.curve.lines(spectrum, 12), tolerance)
+        lines = self.curve.lines(calibration.spectrum, LINES)
+        channels, beam = self.curve.channels(lines, tolerance)
+        forward = ForwardModel(geometry, calibration, Beam(lines.energies_kev, beam), backend)
         beyond = (np.abs(self.gaussians.centres_mm - grid.centre_mm) > grid.size_mm / 2).any(axis=1)
         table, volumes = self._parts(backend.asarray(volume), grid, np.maximum(self.kept, beyond), channels, backend)
         projections = list(map(VoxelProjector(geometry, grid, backend).of, volumes))
@@ -74,14 +85,14 @@ class Model:
                 out[:, channel] += project(views)
             return out, own
 
-        return ModelRays(paths, backend.asarray(beam), table, volumes[0])
+        return ModelRays(paths, forward, table, volumes[0])
 
     def project(
-        self, volume: np.ndarray, grid: Grid, geometry: ConeBeam, spectrum: Spectrum, backend: Backend
+        self, volume: np.ndarray, grid: Grid, geometry: ConeBeam, calibration: Calibration, backend: Backend
     ) -> np.ndarray:
-        """-log T of those rays."""
-        rays = self.rays(volume, grid, geometry, spectrum, backend, 0.005)
+        """-log(I / I0), as the scanner would record those rays."""
+        rays = self.rays(volume, grid, geometry, calibration, backend, 0.005)
         out = np.empty((len(geometry), *geometry.detector_shape), np.float32)
         for views in batches(geometry, backend.batch_pixels):
-            out[views] = to_host(backend.attenuate(rays.paths(views)[0], rays.beam)[0])
+            out[views] = to_host(rays.forward(rays.paths(views)[0]).pixels)
         return out

@@ -107,7 +107,7 @@ class Result:
         """The -log(I / I0) that the model predicts for any views, by default in the scan's own beam.
 
         It is what the scanner would record, so it has the air level and the misalignment that preparation found, and
-        in the scan's own beam the scatter. After a fit on binned data, it is only as sharp as that fit.
+        in the scan's own beam the blur and scatter. After a fit on binned data, it is only as sharp as that fit.
         """
         model, volume = self._model("polychromatic projection")
         geometry.check_views(self.grid)
@@ -121,8 +121,8 @@ class Result:
         aligned = Alignment(shift_px * self.info.get("pixel_mm", [1, 1])[1] / geometry.pitch_mm[1], *turns).applied_to(
             geometry
         )
-        primary = model.project(*(self.coarse or (volume, self.grid)), aligned, beam.spectrum, get_backend(backend))
-        return beam.scatter.added(primary, geometry) + np.float32(found.get("air_level", 0))
+        recorded = model.project(*(self.coarse or (volume, self.grid)), aligned, beam, get_backend(backend))
+        return recorded + np.float32(found.get("air_level", 0))
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
         """Write `volume.npy`, `result.json` and the model into `folder`. `cbct_splat.load` reads them back."""

@@ -47,9 +47,11 @@ def test_true_line_integrals_meet_the_pair_conditions_and_hardened_ones_do_not(r
 @pytest.mark.parametrize("scatter", [Scatter(0.05, 20), Scatter(0, 1, 0.05, 20), Scatter(0.15, 8, 0.3, 30, 0.02, 0.01)])
 def test_removing_scatter_undoes_adding_it(lung, any_backend, scatter):
     clean, geometry = np.minimum(lung.scan.projections[:3], 3), lung.scan.geometry[:3]
-    recorded = scatter.added(any_backend.asarray(clean), geometry)
+    calibration, xp = cs.Calibration(STATED, scatter=scatter, bowtie_mm=3), any_backend.xp
+    light = xp.exp(-any_backend.asarray(clean))
+    recorded = -xp.log(calibration.haze(geometry, light)(light))
     assert float(abs(recorded - any_backend.asarray(clean)).max()) > 0.1
-    assert float(abs(scatter.removed(recorded, geometry) - any_backend.asarray(clean)).max()) < 0.01
+    assert float(abs(calibration.without_scatter(recorded, geometry) - any_backend.asarray(clean)).max()) < 0.01
 
 
 def test_a_scan_that_needs_nothing_is_left_alone(lung, lung_result):
@@ -157,7 +159,8 @@ def test_a_saved_calibration_serves_the_next_scan(tmp_path, filtered, command):
 
 
 @pytest.mark.parametrize(
-    "change", [{"format_version": 2}, {"tilt": "a"}, {"stretch": float("nan")}, {"scatter": {"glare": 9}}]
+    "change",
+    [{"format_version": 3}, {"blur_mm": -1}, {"tilt": "a"}, {"stretch": float("nan")}, {"scatter": {"glare": 9}}],
 )
 def test_a_damaged_calibration_is_refused(tmp_path, filtered, change):
     filtered[2].save(tmp_path)

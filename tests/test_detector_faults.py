@@ -15,7 +15,7 @@ from cbct_splat.messages import collected
 from cbct_splat.preprocess import prepare
 from cbct_splat.preprocess.binning import binned_as_read
 from cbct_splat.preprocess.pixels import mender
-from cbct_splat.scanner.noise import estimate_ceiling
+from cbct_splat.scanner.noise import Noise, estimate_ceiling
 from cbct_splat.scanner.scatter import Scatter
 
 ALIGNED = cs.Preparation(axis_shift_px=0, roll_deg=0, reverse=False)
@@ -271,5 +271,5 @@ def test_clipped_pixels_stay_marked_through_every_correction(stored, rng):
     calibration = cs.Calibration(scan.spectrum, scatter=Scatter(glare=0.02, glare_width_mm=20, air=0.01))
     for each, factor in ((prepared, 1), (binned, 2), (calibration.applied_to(binned), 2)):
         share = clipped.reshape(48, 40 // factor, factor, -1, factor).mean(axis=(2, 4))
-        marked = each.loaded().projections >= estimate_ceiling(each, 0.003)
+        marked = each.loaded().projections >= estimate_ceiling(each, Noise(0.003))
         assert marked[share == 1].all() and marked[share == 0].mean() < 0.01

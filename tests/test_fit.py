@@ -7,11 +7,12 @@ import cbct_splat as cs
 from cbct_splat.checks import random_table
 from cbct_splat.operators.gaussians import Gaussians
 from cbct_splat.physics.curve import MaterialCurve
+from cbct_splat.physics.levels import typical_attenuation
 from cbct_splat.physics.material_prior import MaterialPrior
 from cbct_splat.recon.gaussians.adam import Adam, Schedule
 from cbct_splat.recon.gaussians.densify import densify
 from cbct_splat.recon.gaussians.material import FreeMaterial
-from cbct_splat.scanner.noise import estimate_ceiling, typical_attenuation
+from cbct_splat.scanner.noise import Noise, estimate_ceiling
 
 
 def moments(table):
@@ -72,5 +73,5 @@ def test_the_bulk_is_neither_the_fog_in_the_air_nor_the_metal(fog, steel):
 
 def test_a_clipped_detector_sets_the_ceiling(lung):
     clipped = cs.Scan(np.minimum(lung.scan.projections, 2.5), lung.scan.geometry)
-    assert estimate_ceiling(clipped, 0.003) == 2.5
-    assert estimate_ceiling(lung.scan, 0.003) > lung.scan.projections.max()
+    assert estimate_ceiling(clipped, Noise(0.003)) == 2.5
+    assert estimate_ceiling(lung.scan, Noise(0.003)) > lung.scan.projections.max()

@@ -10,7 +10,7 @@ from scenes import circle, psnr
 import cbct_splat as cs
 from cbct_splat import Shape
 from cbct_splat.physics.materials import material
-from cbct_splat.scanner.noise import estimate_noise
+from cbct_splat.scanner.noise import roughness
 
 NESTED = cs.Phantom((Shape.ball("water", (0, 0, 0), 0.4), Shape.rod("Fe", (-0.1, 0, 0), (0.1, 0, 0), 0.1)), ("Fe",))
 EMPTY, IDEAL, TWO_LINES = cs.Phantom(()), cs.Flaws().scaled(0), cs.Spectrum([30, 80], [1, 3])
@@ -44,9 +44,7 @@ def test_the_truth_holds_the_shapes_volumes():
 
 @pytest.mark.parametrize("photons", [1e3, 1e4])
 def test_the_noise_is_poisson_and_is_estimated_from_the_scan(photons):
-    assert estimate_noise(cs.simulate(NESTED, 32, views=8, photons=photons).scan) == pytest.approx(
-        photons**-0.5, rel=0.15
-    )
+    assert roughness(cs.simulate(NESTED, 32, views=8, photons=photons).scan) == pytest.approx(photons**-0.5, rel=0.15)
 
 
 def test_scores_leave_the_metal_out(lung):

@@ -27,7 +27,9 @@ def ball_in_water(metal):
 def judged(simulation, haze, grid=None):
     scan, grid = simulation.scan, grid or simulation.scan.grid
     recorded = -np.log((1 - haze) * np.exp(-scan.projections) + haze)
-    lost = LostRays.of(scan.with_projections(recorded), Scatter(even=haze), CEILING, CPU)
+    lost = LostRays.of(
+        scan.with_projections(recorded), cs.Calibration(cs.Spectrum.line(60), scatter=Scatter(even=haze)), CEILING, CPU
+    )
     with collected() as said:
         return warn_of_guesses(lost, simulation.truth, grid, 0.03, 0.0, CPU), said
 
@@ -50,7 +52,7 @@ def test_what_no_view_sees_is_not_called_starved():
 
 def test_usable_directions_are_those_that_miss_an_opaque_ball():
     scan = ball_in_water("W").scan
-    lost = LostRays.of(scan, Scatter(), CEILING, CPU)
+    lost = LostRays.of(scan, cs.Calibration(cs.Spectrum.line(60)), CEILING, CPU)
     share = lost.usable_share(cs.Grid((1, 1, 3), 16, (5, 0, 0)), CPU).ravel()
     assert share == pytest.approx([2 / 3, 0, 2 / 3], abs=0.06)  # from two radii away, it hides 60 of 180 degrees
     assert not lost.usable_share(cs.Grid((1, 1, 1), 1, (0, 0, 90)), CPU).any()

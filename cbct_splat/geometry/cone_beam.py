@@ -139,6 +139,10 @@ class ConeBeam:
         """The (height, width) of a pixel in the first view."""
         return np.linalg.norm([self.row_steps[0], self.column_steps[0]], axis=1).tolist()
 
+    @property
+    def longer_side_mm(self) -> float:
+        return float(np.multiply(self.pitch_mm, self.detector_shape).max())
+
     def rays(self, row: Any, column: Any) -> np.ndarray:
         """From each view's source to the detector positions (row, column), in pixels: (view, *positions, 3)."""
         rows, columns = self.detector_shape

@@ -15,7 +15,7 @@ from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.scanner.calibration import Calibration
 from cbct_splat.scanner.scatter import Scatter
 
-FORMAT_VERSION, CALIBRATION = 1, "calibration.json"
+FORMAT_VERSION, CALIBRATION = 2, "calibration.json"
 
 
 def write_calibration(calibration: Calibration, path: Path) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cbct_splat.scanner.noise import typical_attenuation
+from cbct_splat.physics.levels import typical_attenuation
 
 
 def display_window(volume: np.ndarray, energy_kev: float | None) -> tuple[tuple[int, ...], float]:

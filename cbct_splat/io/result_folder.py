@@ -35,7 +35,7 @@ from cbct_splat.physics.materials import ENERGY_RANGE_KEV, Material
 from cbct_splat.physics.spectrum import Spectrum
 from cbct_splat.result import SLAB_VOXELS, Result
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL, FITTED = "model.npz", "fitted.npy"
 _GAUSSIANS = ("centres_mm", "factors_mm", "masses_mm2", "u")
 
@@ -66,7 +66,8 @@ def saving(result: Result, folder: Path, overwrite: bool, origin: dict[str, Any]
             "info": without_folders(result.info),
             "origin": origin,
             "history": {name: values.tolist() for name, values in result.history.items()},
-            "spectrum": result.spectrum and {name: values.tolist() for name, values in asdict(result.spectrum).items()},
+            "spectrum": result.spectrum
+            and {name: np.asarray(values).tolist() for name, values in asdict(result.spectrum).items()},
             "model": model,
             **listing(scratch, sums),
         }

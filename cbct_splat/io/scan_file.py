@@ -30,7 +30,7 @@ TRUTH = ("truth", "metal_fraction", "energy_kev")
 
 def read_scan_file(path: Path, most_bytes: float) -> Scan:
     """Projections of more than `most_bytes` stay on disk."""
-    optional = (*_PAIRS[0], *_PAIRS[1], "centre_mm", *_DETECTOR)
+    optional = (*_PAIRS[0], *_PAIRS[1], "centre_mm", "has_response", *_DETECTOR)
     arrays = read_arrays(path, ("projections", "vectors"), optional, most_bytes)
     for first, second in _PAIRS:
         if (first in arrays) != (second in arrays):
@@ -38,7 +38,8 @@ def read_scan_file(path: Path, most_bytes: float) -> Scan:
     projections: Any = arrays["projections"]
     if projections.ndim != 3:
         raise InputError(f"the projections in {path} must be (view, row, column), not of shape {projections.shape}")
-    spectrum = Spectrum(arrays["energies_kev"], arrays["spectrum"]) if "spectrum" in arrays else None
+    has_response = bool(np.any(arrays.get("has_response", False)))
+    spectrum = Spectrum(arrays["energies_kev"], arrays["spectrum"], has_response) if "spectrum" in arrays else None
     grid = None
     if "voxel_mm" in arrays:
         centre = arrays.get("centre_mm", np.zeros(3))
@@ -70,6 +71,7 @@ def write_scan(path: str | PathLike[str], scan: Scan | Simulation, overwrite: bo
     arrays.update(projections=to_host(scan.loaded().projections), vectors=scan.geometry.vectors)
     if scan.spectrum:
         arrays.update(energies_kev=scan.spectrum.energies_kev, spectrum=scan.spectrum.weights)
+        arrays.update({"has_response": np.ones(1)} if scan.spectrum.has_response else {})
     if scan.grid:
         arrays.update(volume_shape=scan.grid.shape, voxel_mm=scan.grid.voxel_mm, centre_mm=scan.grid.centre_mm)
     arrays.update({name: value for name, value in asdict(scan.detector).items() if value is not None})

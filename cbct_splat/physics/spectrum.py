@@ -12,15 +12,22 @@ from cbct_splat.arrays import finite_numbers
 from cbct_splat.errors import InputError, positive, within
 from cbct_splat.physics.materials import ENERGY_RANGE_KEV, checked_energies, material
 
+MOST_LINES = 5  # a tube's spectrum is never given in so few bins
+
 
 @dataclass(frozen=True, eq=False, init=False)
 class Spectrum:
-    """Each energy's share of the signal in air. The weights include the detector's response and may have any scale."""
+    """Each energy's share of the signal in air. The weights may have any scale.
+
+    Unless `has_response`, calibration adds a scintillator's response where the scan's noise shows one.
+    """
 
     energies_kev: np.ndarray
     weights: np.ndarray
+    has_response: bool
 
-    def __init__(self, energies_kev: Any, weights: Any) -> None:
+    def __init__(self, energies_kev: Any, weights: Any, has_response: bool = False) -> None:
+        object.__setattr__(self, "has_response", bool(has_response))
         energies = np.atleast_1d(finite_numbers("the spectrum's energies", energies_kev))
         shares = np.atleast_1d(finite_numbers("the spectrum's weights", weights))
         if energies.ndim != 1 or energies.shape != shares.shape:
@@ -73,7 +80,13 @@ class Spectrum:
             signal *= 1 - _transmission(scintillator_mm, energies)
         if not signal.any():
             raise InputError(f"nothing of a {kvp:g} kV beam gets through {filters_mm}: are the thicknesses in mm?")
-        return cls(energies, signal * energies if detector == "integrating" else signal)
+        counts = detector == "counting"
+        return cls(energies, signal if counts else signal * energies, counts or bool(scintillator_mm))
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether this is a tube's spectrum, and not a few lines, such as a synchrotron's harmonics."""
+        return len(self.weights) > MOST_LINES
 
     @property
     def mean_kev(self) -> float:

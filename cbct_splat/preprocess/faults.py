@@ -17,7 +17,7 @@ from cbct_splat.preprocess.defects import bad_pixels, between_margins
 from cbct_splat.preprocess.pixels import mender
 from cbct_splat.preprocess.responses import LEAST_STEP
 from cbct_splat.preprocess.zingers import REACH, Zingers, without
-from cbct_splat.scanner.noise import clipping_level, estimate_noise
+from cbct_splat.scanner.noise import clipping_level, roughness
 from cbct_splat.scanner.scan import Scan, batches
 
 SAMPLE_VIEWS = 12
@@ -50,7 +50,7 @@ class PixelFaults(NamedTuple):
         few = scan[np.linspace(0, count, min(SAMPLE_VIEWS, count), endpoint=False).astype(int)].loaded()
         if (dark := dark_views(Cells.of(few.projections, 0.0, sideways))).any():
             few = few[np.flatnonzero(~dark)]
-        images, noise = few.sample(SAMPLE_VIEWS), estimate_noise(few)  # a copy, so it may be mended in place
+        images, noise = few.sample(SAMPLE_VIEWS), roughness(few)  # a copy, so it may be mended in place
         bad = bad_pixels(images, scan.geometry, noise) if mend else np.zeros((1, 1), bool)
         if bad.any():
             mender(bad)(images)

@@ -12,7 +12,7 @@ from scipy import ndimage
 from cbct_splat.arrays import Array, namespace, to_host
 from cbct_splat.preprocess.pixels import mender
 from cbct_splat.preprocess.symmetry import mirror_column
-from cbct_splat.scanner.noise import LEAST_NOISE, starvation_level
+from cbct_splat.scanner.noise import LEAST_NOISE, Noise
 
 LEAST_STEP = 0.1  # in -log T: a smaller one is left to the ring correction
 LARGE_STEP = 1.0  # no layer of a wound cell makes this one, and is level on both sides of it
@@ -66,7 +66,7 @@ class Responses:
         # Uneven gains look like noise within one image, but not from view to view.
         over_time = 1.4 * float(np.quantile(in_air[in_air > 0], 0.25)) if np.median(in_air) else 0.0
         noise = max(min(noise, over_time), LEAST_NOISE)
-        self.photon_noise, self.starved = noise * gain, min(starvation_level(noise) - NEARLY_STARVED, NO_LIGHT)
+        self.photon_noise, self.starved = noise * gain, min(Noise(noise).starvation_level - NEARLY_STARVED, NO_LIGHT)
         self.bright = float(np.quantile(_thinned(self.level), 0.1))
 
     @cached_property

@@ -11,8 +11,8 @@ from cbct_splat.geometry.cone_beam import ConeBeam
 from cbct_splat.geometry.grid import Grid
 from cbct_splat.messages import warn
 from cbct_splat.operators.voxels import votes
+from cbct_splat.scanner.calibration import Calibration
 from cbct_splat.scanner.scan import Scan
-from cbct_splat.scanner.scatter import Scatter
 
 VIEWS = 24  # give a voxel's share of directions to a few per cent
 LEAST_PRIMARY = 0.35  # of a pixel's light. An error of a quarter in the scatter is then half of the primary
@@ -36,12 +36,14 @@ class LostRays:
     drowned: Array
 
     @classmethod
-    def of(cls, scan: Scan, scatter: Scatter, ceiling: float, backend: Backend) -> LostRays:
+    def of(cls, scan: Scan, calibration: Calibration, ceiling: float, backend: Backend) -> LostRays:
         """`scan` is as measured, with its scatter and glare, and starved from `ceiling` up."""
         few = scan[:: max(len(scan.geometry) // VIEWS, 1)]
         measured = backend.asarray(few.projections)
         starved = measured >= ceiling
-        drowned = measured - scatter.air - scatter.removed(measured, few.geometry) < math.log(LEAST_PRIMARY)
+        drowned = measured - calibration.scatter.air - calibration.without_scatter(measured, few.geometry) < math.log(
+            LEAST_PRIMARY
+        )
         return cls(few.geometry, starved, drowned & ~starved)
 
     def usable_share(self, grid: Grid, backend: Backend, unseen: float = 0.0) -> Array:

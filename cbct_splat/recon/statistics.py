@@ -11,11 +11,12 @@ from cbct_splat.backends.protocol import Backend
 from cbct_splat.errors import InputError
 from cbct_splat.geometry.grid import Grid
 from cbct_splat.geometry.orbit import Orbit
+from cbct_splat.physics.levels import typical_attenuation
 from cbct_splat.physics.materials import material
 from cbct_splat.recon.analytic.fdk import Filtering, fdk_volume
 from cbct_splat.recon.domain import working_grid
 from cbct_splat.scanner.calibration import Calibration
-from cbct_splat.scanner.noise import estimate_ceiling, estimate_noise, typical_attenuation
+from cbct_splat.scanner.noise import Noise, estimate_ceiling
 from cbct_splat.scanner.scan import Scan
 
 BLUR_VOXELS = 0.7  # of the first FDK, which takes the worst of its streaks and noise away
@@ -26,7 +27,7 @@ DENSE = 4.0  # times the bulk's attenuation: from about here a part's edges stre
 class ScanStatistics:
     scan: Scan
     grid: Grid  # the user's, grown to hold the whole object
-    noise: float
+    noise: Noise
     ceiling: float
     bulk_per_mm: float
     dense_per_mm: float
@@ -34,22 +35,28 @@ class ScanStatistics:
     width_voxels: int  # the grid's longest side across the axis of rotation
 
     @property
+    def pixel_voxels(self) -> float:
+        """A pixel's width at the object."""
+        return float(self.scan.geometry.pixel_at(self.grid.centre_mm).mean()) / self.grid.voxel_mm
+
+    @property
     def dimensions(self) -> int:
         return max(sum(length > 1 for length in self.grid.shape), 1)
 
 
-def scan_statistics(scan: Scan, grid: Grid, calibration: Calibration, backend: Backend) -> tuple[ScanStatistics, Array]:
-    """The stats, and a smooth FDK on its grid. Its scan has the calibration applied.
+def scan_statistics(
+    scan: Scan, grid: Grid, noise: Noise, calibration: Calibration, backend: Backend
+) -> tuple[ScanStatistics, Array]:
+    """The statistics, and a smooth FDK on their grid.
 
     For a blind or monochromatic beam, nothing depends on the unit of length.
     """
-    scan = calibration.applied_to(scan)
-    noise, axis = estimate_noise(scan), np.abs(Orbit.of(scan.geometry).axis[::-1])
+    primary, axis = calibration.applied_to(scan), np.abs(Orbit.of(scan.geometry).axis[::-1])
     energy_kev = None if calibration.blind or len(calibration.stated.weights) == 1 else calibration.energy_kev
-    grid = working_grid(scan, grid, noise, backend)
+    grid = working_grid(primary, grid, noise.broad, backend)
     width = BLUR_VOXELS * grid.voxel_mm / float(scan.geometry.pixel_at(grid.centre_mm).min())
     volume = fdk_volume(
-        scan, grid, backend, Filtering(calibration, backend, lambda f: np.exp(-2 * (np.pi * width * f) ** 2))
+        primary, grid, backend, Filtering(calibration, backend, lambda f: np.exp(-2 * (np.pi * width * f) ** 2))
     )
     volume = backend.ndimage.uniform_filter1d(volume, 3, axis=int(axis.argmax()), mode="nearest") * 0.55 + volume * 0.45
     bulk = typical_attenuation(volume, energy_kev)

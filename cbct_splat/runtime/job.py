@@ -12,7 +12,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -102,10 +102,22 @@ class Job:
         for views in () if scan.is_stored else batches(scan.geometry):
             data = zlib.crc32(np.ascontiguousarray(to_host(scan.projections[views])).data, data)
         parts = [__version__, self.grid, self.method, self.settings, self.named, self.window, self.preparation]
-        parts += [self.beam_is_known, self.backend.name, scan.projections.shape, scan.geometry.vectors.tobytes()]
+        parts += [
+            scan.detector,
+            self.beam_is_known,
+            self.backend.name,
+            scan.projections.shape,
+            scan.geometry.vectors.tobytes(),
+        ]
         parts += [(scan.projections.stamp, scan.projections[0].tobytes()) if scan.is_stored else data]
         if beam:
-            parts += [beam.spectrum.weights.tobytes(), beam.energy_kev, astuple(beam.scatter), beam.blind]
+            parts += [
+                beam.spectrum.weights.tobytes(),
+                beam.energy_kev,
+                beam.numbers(),
+                beam.blind,
+                beam.stated.has_response,
+            ]
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
     def _result(self, how: Plan, checkpoint: Checkpoint, progress: Callable[[float], object]) -> Result:
@@ -181,7 +193,7 @@ class Job:
     def _streamed(
         self, coarse: Result, scan: Scan, how: Plan, checkpoint: Checkpoint, progress: Callable[[float], object]
     ) -> Result:
-        scan = coarse.calibration.applied_to(scan) if coarse.calibration else scan
+        scan = coarse.calibration.applied_to(scan) if coarse.calibration and not coarse.model else scan
         source: Source = (
             FullResolutionPass(coarse, scan, self.grid, self.settings.smoothing, self.backend)
             if coarse.model

@@ -18,7 +18,7 @@ from cbct_splat.preprocess.air import air_levels
 from cbct_splat.recon.calibration import MANY_VIEWS
 from cbct_splat.recon.calibration.evidence import VIEW_PIXELS
 from cbct_splat.recon.domain import OVERHANG, matching_binning, working_grid
-from cbct_splat.scanner.noise import estimate_noise
+from cbct_splat.scanner.noise import roughness
 from cbct_splat.scanner.scan import Scan
 from cbct_splat.settings import Settings
 
@@ -124,7 +124,7 @@ def plan(
 def _foreseen_grid(scan: Scan, grid: Grid, backend: Backend) -> Grid:
     """The fit's grid, from a few views. The scan is not prepared yet, and its air must not pass for an object."""
     few, factor = scan[:: max(len(scan.geometry) // 24, 1)], max(max(scan.geometry.detector_shape) // 256, 1)
-    noise = estimate_noise(few)
+    noise = roughness(few)
     small = few.binned(factor).loaded()
     level = float(np.median(air_levels(small.projections, noise / factor, Orbit.of(scan.geometry).is_sideways)))
     return working_grid(few.mapped(lambda images, _: images - level), grid, noise, backend)

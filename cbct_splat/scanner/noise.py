@@ -1,37 +1,114 @@
-"""Levels that come from the data alone: the noise, where rays starve, and how dense the object is."""
+"""The detector's noise, with its correlation between pixels, and the level at which rays starve."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
+from scipy.special import ndtr
 
 from cbct_splat.arrays import Array, to_host
-from cbct_splat.physics.materials import material
 from cbct_splat.scanner.scan import Scan
 
 LEAST_NOISE = 3e-4  # no model is better than this, even on data without noise
 LEAST_CEILING = 1.0  # no detector clips with a third of the light left
+FEWEST_PHOTONS = 4  # under this the logarithm of a count says little
+SAMPLE_PIXELS = 2**19  # enough for the noise to 1%
+QUIET_SHARE = 0.3  # of the pixels, those with the least structure around them, show the correlation
+LEAST_CORRELATION = 0.08  # the sample's own texture gives up to this much
+WIDEST_SPREAD = 1.5  # pixels: beyond this the correlation of neighbours hardly grows, so it cannot tell the width
+FEWEST_PAIRS = 1000  # of neighbours, which give their correlation to 0.05
+LAGS = np.arange(8)
 
 
 def _sample(scan: Scan) -> np.ndarray:
-    return to_host(scan.sample(int(np.clip(2**19 / math.prod(scan.geometry.detector_shape), 2, 16))))
+    return to_host(scan.sample(int(np.clip(SAMPLE_PIXELS / math.prod(scan.geometry.detector_shape), 2, 16))))
 
 
-def estimate_noise(scan: Scan) -> float:
-    """The standard deviation of -log T in air. Photon noise is this times exp(-log T / 2).
+def _deviation(values: np.ndarray) -> float:
+    """The standard deviation of normal values about zero, from their median, which edges hardly move."""
+    return 1.4826 * float(np.median(np.abs(values[:: len(values) // 100_000 + 1]))) if len(values) else 0.0
 
-    It comes from the median of a mixed second difference, which edges hardly move. Clipped pixels are left out.
+
+def _correlations(spread_px: float) -> np.ndarray:
+    """At each of `LAGS`, of white noise that is blurred by a Gaussian and then summed over pixels."""
+    width = max(math.sqrt(2) * spread_px, 1e-6)
+    x = np.arange(-1, len(LAGS) + 1) / width
+    covariances = np.diff(x * ndtr(x) + np.exp(-x * x / 2) / math.sqrt(2 * math.pi), 2)
+    return covariances / covariances[0]
+
+
+def roughness(scan: Scan) -> float:
+    """The white noise in air that would differ as much from one pixel to the next. Rings and texture add to it."""
+    values = _sample(scan) if scan.geometry.detector_shape[0] > 1 else to_host(scan.projections).swapaxes(0, 1)
+    values = values.astype(np.float32, copy=False)
+    rough = np.diff(np.diff(values, axis=1), axis=2) / 2 * np.exp(-values[:, 1:, 1:] / 2)
+    return min(max(_deviation(rough[rough != 0]), LEAST_NOISE), 1.0)
+
+
+def _quiet_neighbours(runs: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The noise of pixels and of their right-hand neighbours, from `runs` of three views: (run, view, row, column).
+
+    Second differences between views and between rows remove the object and the rings, and leave the correlation
+    along the rows as it is. Clipped pixels, which have no noise, are left out.
     """
-    values = (
-        _sample(scan)
-        if scan.geometry.detector_shape[0] > 1
-        else to_host(scan.projections).astype(np.float32).swapaxes(0, 1)
-    )
-    rough = np.abs(np.diff(np.diff(values, axis=1), axis=2)) / 2 * np.exp(-values[:, 1:, 1:] / 2)
-    rough = rough[rough > 0]
-    typical = float(np.median(rough[:: len(rough) // 100_000 + 1])) if len(rough) else 0.0
-    return min(max(1.4826 * typical, LEAST_NOISE), 1.0)
+    rough, smooth = np.diff(runs, 2, axis=1)[:, 0], ndimage.uniform_filter(runs.mean(axis=1), (1, 3, 3))
+    structure = sum(np.gradient(smooth, axis=axis) ** 2 for axis in (1, 2) if smooth.shape[axis] > 1)
+    structure = ndimage.maximum_filter(structure * np.exp(-smooth), (1, 3, 5))
+    if rough.shape[1] >= 3:
+        rough, smooth, structure = np.diff(rough, 2, axis=1), smooth[:, 1:-1], structure[:, 1:-1]
+    rough *= np.exp(-smooth / 2)
+    left, right, structure = rough[..., :-1], rough[..., 1:], structure[..., 1:]
+    quiet = (left != 0) & (right != 0)
+    quiet &= structure <= np.quantile(structure[quiet], QUIET_SHARE) if quiet.any() else False
+    return left[quiet], right[quiet]
+
+
+@dataclass(frozen=True)
+class Noise:
+    """`pixel` is the standard deviation of one pixel's -log T in air. Behind the object it is exp(-log T / 2) times so.
+
+    `spread_px` is the width over which the scintillator spreads each photon's light, which correlates neighbours.
+    `axes` counts the detector's axes that are more than a pixel long.
+    """
+
+    pixel: float
+    spread_px: float = 0.0
+    axes: int = 2
+
+    @classmethod
+    def of(cls, scan: Scan) -> Noise:
+        """From the quietest pixels of a sample of the views, or if they are too few, from the `roughness`."""
+        views, (rows, columns) = len(scan.geometry), scan.geometry.detector_shape
+        axes, count = 1 + (rows > 1), int(min(max(SAMPLE_PIXELS / 4 / (rows * columns), 1), views // 3))
+        runs = [to_host(scan.projections[k : k + 3]) for k in np.arange(count) * (views // max(count, 1))]
+        left, right = _quiet_neighbours(np.array(runs, np.float32)) if runs and columns > 2 else np.zeros((2, 0))
+        common, apart = (_deviation(left + sign * right) ** 2 for sign in (1, -1))
+        if len(left) < FEWEST_PAIRS or common + apart < LEAST_NOISE**2:
+            return cls(roughness(scan), 0.0, axes)
+        correlation, widths = (common - apart) / (common + apart), np.linspace(0, WIDEST_SPREAD, 64)
+        spread = float(np.interp(correlation, [_correlations(each)[1] for each in widths], widths))
+        spread *= correlation > LEAST_CORRELATION + 3 / math.sqrt(len(left))
+        differencing = 6 * (_correlations(spread)[:3] @ (6, -8, 2) if rows >= 3 else 1)
+        pixel = min(max(math.sqrt((common + apart) / 4 / differencing), LEAST_NOISE), 1.0)
+        return cls(pixel, spread, axes)
+
+    @property
+    def broad(self) -> float:
+        """The white noise that would be as large over broad areas: one over the root of a pixel's photons."""
+        return self.pixel * float(2 * _correlations(self.spread_px).sum() - 1) ** (self.axes / 2)
+
+    def binned(self, factor: int) -> Noise:
+        shared = 2 * _correlations(self.spread_px) @ np.maximum(1 - LAGS / factor, 0) - 1
+        pixel = self.pixel * float(shared / factor) ** (self.axes / 2)
+        return replace(self, pixel=pixel, spread_px=self.spread_px / factor)
+
+    @property
+    def starvation_level(self) -> float:
+        """The -log T from which a ray has under `FEWEST_PHOTONS`."""
+        return -math.log(FEWEST_PHOTONS * min(self.broad, 1) ** 2)
 
 
 def clipping_level(images: Array) -> float | None:
@@ -40,44 +117,7 @@ def clipping_level(images: Array) -> float | None:
     return top if top > LEAST_CEILING and int((images == top).sum()) > max(1e-4 * images.size, 16) else None
 
 
-def starvation_level(noise: float) -> float:
-    """The -log T from which a ray has under four photons."""
-    return -2 * math.log(2 * noise)
-
-
-def estimate_ceiling(scan: Scan, noise: float) -> float:
+def estimate_ceiling(scan: Scan, noise: Noise) -> float:
     """The -log T from which rays are starved or clipped. A scan that carries no ceiling is searched for one."""
     clipped = clipping_level(_sample(scan)) if scan.ceiling is None else scan.ceiling
-    return min(starvation_level(noise), math.inf if clipped is None else clipped)
-
-
-def _values_above(volume: Array, least: float) -> np.ndarray:
-    values = to_host(volume.ravel()[:: volume.size // 200_000 | 1]).astype(float)
-    return values[values > least]
-
-
-def median_above(volume: Array, least: float) -> float:
-    """From a sample of the voxels; 0 if none is above `least`."""
-    return float(np.median(values)) if len(values := _values_above(volume, least)) else 0.0
-
-
-def typical_attenuation(volume: Array, energy_kev: float | None) -> float:
-    """The attenuation of the bulk of the object, in 1/mm: the median once air, under a third of it, is set aside.
-
-    The search comes up from the faintest that is clearly matter, so that it stops at tissue or plastic, not at metal.
-    Without an energy it does not take the units to be physical.
-    """
-    values = _values_above(volume, 0)
-    if not len(values):
-        return 0.0
-    top = (values**3).sum() / (values**2).sum()
-    clear = (
-        0.3 * float(material("water").per_mm(energy_kev))
-        if energy_kev
-        else max(0.5 * float(volume.mean()), 0.005 * top)
-    )
-    faintest = min(0.1 * top, clear)
-    level = 0.0
-    for _ in range(8):
-        level = float(np.median(values[values > max(level / 3, faintest)]))
-    return level
+    return min(noise.starvation_level, math.inf if clipped is None else clipped)

@@ -11,10 +11,10 @@ from cbct_splat.backends.protocol import Backend
 from cbct_splat.geometry.grid import Grid
 from cbct_splat.operators.filtered import FilteredBackprojector, Window
 from cbct_splat.operators.voxels import VoxelProjector
+from cbct_splat.physics.levels import typical_attenuation
 from cbct_splat.physics.materials import material
 from cbct_splat.recon.analytic.fdk import linearisation
 from cbct_splat.scanner.calibration import Calibration
-from cbct_splat.scanner.noise import typical_attenuation
 from cbct_splat.scanner.scan import Scan
 
 METAL = 6.0  # times the bulk's attenuation, or as much as titanium's if that is less

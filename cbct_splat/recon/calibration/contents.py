@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from cbct_splat.arrays import Array, to_host
-from cbct_splat.backends.protocol import Backend
 from cbct_splat.operators.gaussians import SAMPLE_BLUR, values_under
-from cbct_splat.physics.material_prior import MaterialPrior
+from cbct_splat.physics.levels import median_above
+from cbct_splat.physics.materials import material
+from cbct_splat.recon.gaussians.fit import GaussianFit
 from cbct_splat.recon.gaussians.material import EVEN
-from cbct_splat.recon.statistics import ScanStatistics
-from cbct_splat.scanner.noise import median_above
+
+DENSEST_BONE = 1.15  # times cortical bone, as a fit reads it. Aluminium and glass, which plastics hold, are denser
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Contents:
     densest_per_mm: float  # that some whole Gaussian lies in
 
     @classmethod
-    def of(cls, table: Array, stats: ScanStatistics, tie: MaterialPrior, backend: Backend) -> Contents:
+    def of(cls, fit: GaussianFit) -> Contents:
+        table, stats, tie, backend = fit.table, fit.stats, fit.materials.prior, fit.backend
         xp, grid, bulk = backend.xp, stats.grid, stats.bulk_per_mm
         volume = backend.voxelise(table[:10], grid, SAMPLE_BLUR)[0]
         around = values_under(table, volume, grid, backend) + 1e-6 * bulk
@@ -41,8 +43,9 @@ class Contents:
         totals = to_host(masses.sum(axis=1))
         knots = np.flatnonzero(totals > 1e-3 * totals.sum())
 
+        densest_bone = DENSEST_BONE * float(material("bone").per_mm(fit.calibration.energy_kev))
         mean, least = around.mean(axis=0), around.min(axis=0)
-        bone = float((table[9] * (near == 0) * (mean > 1.35 * bulk)).sum()) / totals.sum()
+        bone = float((table[9] * (near == 0) * (mean > 1.35 * bulk) * (peak < densest_bone)).sum()) / totals.sum()
         fitted = median_above(volume, bulk / 3) or bulk  # the statistics's FDK reads a bulk of metal far too low
         solid = to_host(mean[(least > EVEN * around.max(axis=0)) & (abs(mean / fitted - 1) < 0.5)])
         if stats.dimensions < 3:  # a step then holds so few rays that the Gaussians are rough

@@ -6,57 +6,58 @@ result should pass three tests: views agree with each other, air is even, and a 
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
 
 from cbct_splat.arrays import Array, to_host
-from cbct_splat.backends.protocol import Backend
+from cbct_splat.backends.protocol import PIXEL_BLUR
 from cbct_splat.geometry.orbit import Orbit
+from cbct_splat.operators.forward import Attenuation, Beam
 from cbct_splat.operators.voxels import VoxelProjector
-from cbct_splat.physics.curve import MaterialCurve, relative_attenuation
-from cbct_splat.physics.material_prior import MaterialPrior
+from cbct_splat.physics.curve import relative_attenuation
 from cbct_splat.physics.materials import SOFTEST, material
 from cbct_splat.recon.calibration.consistency import consistency_conditions
 from cbct_splat.recon.calibration.contents import Contents
+from cbct_splat.recon.gaussians.fit import GaussianFit
 from cbct_splat.recon.gaussians.rays import squared_steps
-from cbct_splat.recon.statistics import ScanStatistics
 from cbct_splat.scanner.calibration import Calibration
-from cbct_splat.scanner.scan import Scan, bin_means
+from cbct_splat.scanner.scan import bin_means
 from cbct_splat.scanner.scatter import Scatter
 
 VIEW_PIXELS = 128**2  # a sampled view is binned to about this
 EDGE_ERROR, SUM_ERROR, AIR_ERROR = 0.03, 3e-4, 2e-4  # of a pixel for each unit of step; of a sum, relative; of air
 SOLID_ERROR = 0.005  # of a ray through a uniform solid, relative
+UNBLURRING = 1.5  # times what the Gaussians tell, as their edges are softer than the object's
 AIR_BLOCK = 4  # cells a side
 
 
 class Evidence:
-    """`scan` still has its scatter. `uniform` says that the bulk of the object is one solid material."""
+    """`uniform` says that the bulk of the object is one solid material."""
 
-    def __init__(
-        self,
-        scan: Scan,
-        stats: ScanStatistics,
-        contents: Contents,
-        curve: MaterialCurve,
-        tie: MaterialPrior,
-        uniform: bool,
-        views: int,
-        backend: Backend,
-    ) -> None:
+    def __init__(self, fit: GaussianFit, contents: Contents, uniform: bool, views: int) -> None:
+        scan, stats, backend = fit.stats.scan, fit.stats, fit.backend
+        curve, tie = fit.materials.curve, fit.materials.prior
         orbit, rng = Orbit.of(scan.geometry), np.random.default_rng(0)
         planes, views = 80 * views, views * (3 if min(scan.geometry.detector_shape) < 8 else 1)
         scan = scan[np.argsort(orbit.angles)[np.unique(np.arange(views) * len(orbit.angles) // views)]]
         factor = max(round((scan.projections[0].size / VIEW_PIXELS) ** 0.5), 1)
-        scan, noise = scan.binned(factor), stats.noise / factor
+        scan, noise = scan.binned(factor), stats.noise.binned(factor).broad
         self.backend, self.curve, self.geometry = backend, curve, scan.geometry
         self.measured, self.sideways = backend.asarray(scan.projections), orbit.is_sideways
-        self._primary = lru_cache(2)(partial(Scatter.removed, projections=self.measured, geometry=self.geometry))
+        self._primary: tuple[object, Array] = None, None
         self.shares = curve.shares_at(np.interp(tie.hardness[contents.knots], curve.hardness(), curve.u))
 
-        paths = backend.project(contents.table, backend.asarray(scan.geometry.cameras()), scan.geometry.detector_shape)
+        cameras, shape = backend.asarray(scan.geometry.cameras()), scan.geometry.detector_shape
+        blur = PIXEL_BLUR + (fit.calibration.blur_mm / float(np.mean(scan.geometry.pitch_mm))) ** 2
+        self.unblurring: Array = 0  # views agree on blurred line integrals, but the scanner blurs intensities
+        if fit.calibration.blur_mm:
+            model = fit.forward_model(scan.geometry, 1).with_calibration(replace(fit.calibration, scatter=Scatter()))
+            self.unblurring = model.attenuate(backend.project(fit.table, cameras, shape, blur))[0]
+            self.unblurring -= model(backend.project(fit.table, cameras, shape)).pixels
+
+        paths = backend.project(contents.table, cameras, shape, blur)
         paths, dense = paths[:, :-1], self._cells(paths[:, -1])
         paths[:, 0] += 1e-3
         self.integrals = paths.sum(axis=1)
@@ -76,8 +77,10 @@ class Evidence:
         self.squares, self.lengths = self.pairs.power(2), abs(self.pairs) @ self.shadow.ravel() / 2
         self.crosses_metal = abs(self.pairs) @ (dense > 0.03).ravel() > 0
         self.air = ~ndimage.maximum_filter(self.shadow, (1, 3, 3))
-        self.air_blocks = bin_means(self.air * 1.0, AIR_BLOCK) == 1
-        self.air_error = np.hypot(noise / 2 / AIR_BLOCK, AIR_ERROR)
+        shares = bin_means(self.air * 1.0, AIR_BLOCK)
+        self.air_blocks = shares >= 0.5
+        shares = shares[self.air_blocks]
+        self.air_error = shares * np.hypot(noise / 2 / AIR_BLOCK / shares**0.5, AIR_ERROR)
 
         self.solids, self.first_errors = np.zeros((0, 3)), dict[str, tuple[np.ndarray, float]]()
         self.skin = 0.0  # the share of the solid that lies within a voxel of its surface
@@ -95,22 +98,28 @@ class Evidence:
         cells = to_host(bin_means(images, 2))
         return ndimage.correlate1d(cells.transpose(0, 2, 1) if self.sideways else cells, [0.25, 0.5, 0.25], 1)
 
-    def linearised(self, trial: Calibration, hardening: np.ndarray, steps: int) -> tuple[Array, Array, Array]:
+    def linearised(self, trial: Calibration, factors: np.ndarray, steps: int) -> tuple[Array, Array, Array]:
         """Each line integral after Newton `steps`, its variance, and -log T without scatter.
 
-        Each material is `hardening` times as far from the softest solid as its knot is.
+        The first of the `factors` is on the unblurring. By the others, each material is so many times as far from the
+        softest solid as its knot is.
         """
+        unblurring, hardening = factors[0], factors[1:]
         backend, lines = self.backend, self.curve.lines(trial.spectrum, 7)
         curves = relative_attenuation([*self.curve.basis, material(SOFTEST)], lines.energies_kev, self.curve.energy_kev)
         curves = np.maximum(
             curves[-1] + hardening[:, None] * (self.shares @ curves[:-1] - curves[-1]), 0.1 * curves[-1]
         )
-        beam, integrals = backend.asarray(np.column_stack([np.log(lines.weights), curves.T])), self.integrals
-        primary = self._primary(trial.scatter)
+        beam = Beam(lines.energies_kev, np.column_stack([np.log(lines.weights), curves.T]))
+        attenuate, integrals = Attenuation(self.geometry.detector_shape, trial, beam, backend), self.integrals
+        if self._primary[0] != (key := (trial.scatter, trial.heel_down_mm, trial.heel_across_mm, trial.bowtie_mm)):
+            self._primary = key, trial.without_scatter(self.measured, self.geometry)
+        primary = self._primary[1]
+        wanted = primary + float(UNBLURRING * unblurring) * self.unblurring
         for _ in range(steps):
-            predicted, slopes = backend.attenuate(self.mix * integrals[:, None], beam)
+            predicted, slopes = attenuate(self.mix * integrals[:, None])
             slope = (slopes * self.mix).sum(axis=1)
-            integrals = backend.xp.clip(integrals + (primary - predicted) / slope, -100, 1e4)
+            integrals = backend.xp.clip(integrals + (wanted - predicted) / slope, -100, 1e4)
         if trial.scatter:
             slope *= backend.xp.exp(backend.xp.minimum(self.measured - primary, 5))
         return integrals, self.variance / slope**2, primary
@@ -127,7 +136,7 @@ class Evidence:
         for each in (cells, light):
             each -= ((each * self.air).sum(axis=(1, 2)) / (self.air.sum(axis=(1, 2)) + 3))[:, None, None]
         typical = float(cells[self.shadow].mean()) if self.shadow.any() else 1.0
-        air = bin_means(light, AIR_BLOCK)[self.air_blocks] / self.air_error
+        air = bin_means(light * self.air, AIR_BLOCK)[self.air_blocks] / self.air_error
         cells, variance = cells / typical, variance / typical**2
         errors = np.sqrt(self.squares @ variance.ravel() + (SUM_ERROR * self.lengths) ** 2)
         sums, uneven, level = self._weighed("sums", self.pairs @ cells.ravel(), errors), np.zeros(0), 0.0

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from cbct_splat.recon.calibration.posterior import EVEN, FILTRATION, PRICES, SPREADS, Fitted, Posterior
+from cbct_splat.recon.calibration.posterior import PLACE, PRICES, UNKNOWNS, Fitted, Posterior
 from cbct_splat.scanner.calibration import Calibration
 
 UNEXPLAINED, MOST_LEFT = 4.0, 0.6  # a disagreement of so many errors must fall to this share to count
@@ -19,10 +19,13 @@ UNEXPLAINED, MOST_LEFT = 4.0, 0.6  # a disagreement of so many errors must fall 
 def explanations(now: Calibration) -> list[frozenset[str]]:
     """The simplest comes first. What an earlier round has accepted stays."""
     beams: list[set[str]] = [{"spectrum", "voltage"}] if now.blind else [set(), {"spectrum"}]
-    beams = beams if len(now.stated.weights) > 2 else [set()]
-    beams = beams[-1:] if now.changes_spectrum else beams
+    beams = beams if now.stated.is_continuous else [set()]
+    beams = beams[-1:] if now.filter_mm or now.tilt else beams
     scatters = [{"scatter"}] if now.scatter else [set(), {"scatter"}]
-    return [frozenset(beam | scatter) for scatter in scatters for beam in beams]
+    among = [frozenset(beam | scatter) for scatter in scatters for beam in beams]
+    if now.has_wedge:
+        return [each | {"wedge"} for each in among]
+    return [*among, among[-1] | {"wedge"}] if now.stated.is_continuous and not now.blind else among
 
 
 def _likeliest(fits: list[Fitted]) -> Fitted:
@@ -47,9 +50,9 @@ def _likeliest_fit(posterior: Posterior, among: list[frozenset[str]]) -> Fitted:
     if len(posterior.evidence.solids) and not posterior.now.scatter:
         # In one material, a soft beam can mimic a hard one with much scatter. Look in that valley too.
         other = posterior.start.copy()
-        other[FILTRATION] = min(math.log1p(2 / posterior.filtration), posterior.bounds[1][FILTRATION])
-        other[EVEN] = min(0.5 * posterior.evidence.darkest, 0.1)
-        fits.append(posterior.fit(among[-1], other))
+        other[PLACE["filtration"]] = min(math.log1p(2 / posterior.filtration), posterior.bounds[1][PLACE["filtration"]])
+        other[PLACE["even"]] = min(0.5 * posterior.evidence.darkest, 0.1)
+        fits.append(posterior.fit(among[-1] - {"wedge"}, other))
     return _likeliest(fits)
 
 
@@ -69,7 +72,7 @@ def search(posterior: Posterior, among: list[frozenset[str]]) -> Fitted:
 
 def softening(posterior: Posterior, found: Fitted) -> float:
     """How far the first material is from its knot towards polyethylene, if the scan shows that beyond doubt."""
-    first = len(SPREADS)
+    first = len(UNKNOWNS)
     if first not in posterior.materials or found.unknowns[first] > -0.25:
         return 0.0
     free = posterior.fit(found.kinds, found.unknowns)

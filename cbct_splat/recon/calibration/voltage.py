@@ -17,7 +17,7 @@ BULK_ERROR, DENSEST_ERROR = 0.15, 0.5  # how far from a named material a solid m
 
 def voltage_doubt(calibration: Calibration, contents: Contents, named: Sequence[Material]) -> str | None:
     """What to warn of, if anything."""
-    if calibration.blind or len(calibration.stated.weights) < 3 or not (sign := _sign(calibration, contents, named)):
+    if calibration.blind or not calibration.stated.is_continuous or not (sign := _sign(calibration, contents, named)):
         return None
     return f"the data may contradict the stated voltage of {calibration.stated.energies_kev[-1]:.0f} kV: {sign}"
 

@@ -68,17 +68,25 @@ class Schedule:
         self.settled, effort = steps is not None, float(min(max(effort, 0.1), 30))
         self.steps = steps or round(600 * effort**0.5)
         self.least_gain = 0.06 / effort
-        self.losses = np.full(2, math.inf)
+        self.losses, self.delay = np.full(2, math.inf), 0
 
     def report(self, step: int, loss: float) -> None:
         """Take the mean loss of the steps since the last report. It has settled if two reports gained little."""
         if not self.settled and loss > (1 - self.least_gain) * self.losses[-2] and self.is_hot(step):
-            self.steps, self.settled = round(step / self.HOT_SHARE), True
+            self.steps, self.settled = self.delay + round((step - self.delay) / self.HOT_SHARE), True
         self.losses = np.array([self.losses[-1], loss])
 
+    def prolong(self, steps: int) -> None:
+        """Keep the pace for so many more steps."""
+        self.steps, self.delay = self.steps + steps, self.delay + steps
+
+    def share(self, step: int) -> float:
+        """Of the steps, without those that `prolong` has added."""
+        return (step - self.delay) / (self.steps - self.delay)
+
     def is_hot(self, step: int) -> bool:
-        return step < self.HOT_SHARE * self.steps
+        return self.share(step) < self.HOT_SHARE
 
     def pace(self, step: int) -> float:
-        cooled = max(step / self.steps - self.HOT_SHARE, 0) / (1 - self.HOT_SHARE)
+        cooled = max(self.share(step) - self.HOT_SHARE, 0) / (1 - self.HOT_SHARE)
         return min((step + 1) / self.WARM_UP, 1) * self.COLDEST**cooled

@@ -8,9 +8,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cbct_splat.arrays import Array
+from cbct_splat.arrays import Array, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.disk.checkpoint import State
+from cbct_splat.geometry.cone_beam import ConeBeam
+from cbct_splat.operators.forward import Beam, ForwardModel
+from cbct_splat.operators.gaussians import SAMPLE_BLUR, values_under
+from cbct_splat.physics.curve import relative_attenuation
 from cbct_splat.recon.gaussians.adam import GaussianAdam, Schedule
 from cbct_splat.recon.gaussians.densify import densify
 from cbct_splat.recon.gaussians.initialise import automatic_count
@@ -19,6 +23,7 @@ from cbct_splat.recon.gaussians.objective import Objective
 from cbct_splat.recon.gaussians.opaque import OpaqueParts
 from cbct_splat.recon.gaussians.rays import Rays
 from cbct_splat.recon.statistics import ScanStatistics
+from cbct_splat.scanner.calibration import Calibration
 from cbct_splat.settings import Settings
 
 HISTORY = ("step", "loss", "gaussians", "seconds")
@@ -26,6 +31,7 @@ REPORT_EVERY = 40  # steps between reads of the loss
 PRUNED_SHARE = 0.04  # of the Gaussians at each densification
 DENSIFY_UNTIL, TIE_UNTIL = 0.6, 0.8  # shares of the steps
 NARROWEST_PIXELS = 0.25
+COARSE_PIXEL = 0.7  # voxels: a wider pixel takes 2 x 2 rays, as one cannot follow the edge of a metal part
 WIDEST_OF_DISTANCE = 0.025  # from the source, which keeps the linearised footprint within 2% of the exact one
 
 
@@ -38,6 +44,13 @@ def _width_bounds(stats: ScanStatistics, count: int) -> tuple[float, float]:
     return narrowest, max(min(WIDEST_OF_DISTANCE * distance, max(spacing, 1.5) * grid.voxel_mm), 4 * narrowest)
 
 
+def dense_share(table: Array, stats: ScanStatistics, backend: Backend) -> Array:
+    """How much of each Gaussian stays a Gaussian, from 0 to 1."""
+    volume = backend.voxelise(table[:10], stats.grid, SAMPLE_BLUR)[0]
+    around = values_under(table, volume, stats.grid, backend).mean(axis=0)
+    return backend.xp.clip((around / stats.dense_per_mm - 0.7) / 0.6, 0, 1)
+
+
 class GaussianFit:
     """`rows` holds the `HISTORY`. Each loss is the mean for a pixel since the row before."""
 
@@ -47,17 +60,24 @@ class GaussianFit:
         materials: FreeMaterial,
         opaque: OpaqueParts | None,
         stats: ScanStatistics,
+        calibration: Calibration,
         settings: Settings,
         backend: Backend,
     ) -> None:
         self.table, self.materials, self.opaque = table, materials, opaque
         self.stats, self.settings, self.backend = stats, settings, backend
+        self.calibration = calibration
+        self.subrays = 2 if stats.pixel_voxels > COARSE_PIXEL else 1
         self.first_count = table.shape[1]
         self.adam = GaussianAdam(self.first_count, _width_bounds(stats, self.first_count), settings, backend)
         effort = settings.effort if settings.gaussians is None else self.first_count / automatic_count(stats, 1)
         self.schedule, self.step, self.coarse = Schedule(settings.steps, effort), 0, settings.coarse_to_fine
         self.rows = np.zeros((0, len(HISTORY)))
         self.by_channel: Array = 0
+        self._objective: Objective | None = None
+        self.dense = backend.xp.zeros(self.first_count, bool)
+        if not self.coarse:
+            self.dense = dense_share(table, stats, backend) > 0
         materials.refresh(table)
 
     @property
@@ -69,9 +89,9 @@ class GaussianFit:
 
     def _stateful(self) -> dict[str, tuple[object, tuple[str, ...]]]:
         return {
-            "fit": (self, ("table", "step", "coarse", "rows", "by_channel")),
+            "fit": (self, ("table", "step", "coarse", "dense", "rows", "by_channel")),
             "adam": (self.adam, ("moments", "steps")),
-            "schedule": (self.schedule, ("steps", "settled", "losses")),
+            "schedule": (self.schedule, ("steps", "settled", "losses", "delay")),
             "material": (self.materials, self.materials.state),
             "material_adam": (self.materials.adam, ("moments", "steps")),
         }
@@ -86,19 +106,19 @@ class GaussianFit:
             for name in names:
                 value = state[f"{key}.{name}"]
                 on_device = isinstance(value, np.ndarray) and name not in ("rows", "losses")
-                setattr(owner, name, self.backend.asarray(value) if on_device else value)
+                setattr(owner, name, self.backend.xp.asarray(value) if on_device else value)
 
     def run(self, hot_only: bool = False) -> Iterator[float]:
         """Go on to the end, or while the pace is hot. Where it yields how far it is, `state` may be taken."""
         schedule, views = self.schedule, len(self.stats.scan.geometry)
-        batches, losses, objective = max(views // self.settings.views_per_step, 1), [], None
+        batches, losses = max(views // self.settings.views_per_step, 1), []
         start = time.perf_counter() - (self.rows[-1, 3] if len(self.rows) else 0)
         while self.step < schedule.steps and (schedule.is_hot(self.step) or not hot_only):
             if self.coarse and not schedule.is_hot(self.step):
-                objective, self.coarse = None, False
+                self._objective, self.coarse = None, False
+                self.dense = dense_share(self.table, self.stats, self.backend) > 0
                 self.adam.restart()
-            objective = objective or self._objective(2 if self.coarse else 1)
-            batch = self.step % batches
+            objective, batch = self.objective, self.step % batches
             loss = self._take_step(objective, slice(batch * views // batches, (batch + 1) * views // batches))
             losses.append((loss, math.prod(objective.rays.geometry.detector_shape)))
             if self.step % REPORT_EVERY == 0 or self.step == schedule.steps:
@@ -110,20 +130,43 @@ class GaussianFit:
                     self.materials.refresh(self.table)
                 yield self.step / schedule.steps
 
-    def _objective(self, binning: int) -> Objective:
+    def beam(self, calibration: Calibration) -> Beam:
+        """The table of the Gaussians' channels, in any spectrum."""
+        curve, settings = self.materials.curve, self.settings
+        lines = curve.lines(calibration.spectrum, settings.energies, settings.uniform_energies)
+        curves = relative_attenuation(curve.basis, lines.energies_kev, curve.energy_kev)
+        others = np.linalg.pinv(to_host(self.materials.channels).T) @ (curve.shares @ curves - curves[0])
+        return Beam(lines.energies_kev, np.column_stack([np.log(lines.weights), curves[0], others.T]))
+
+    def forward_model(self, geometry: ConeBeam, subrays: int) -> ForwardModel:
+        return ForwardModel(geometry, self.calibration, self.beam(self.calibration), self.backend, subrays)
+
+    def recalibrate(self, calibration: Calibration) -> None:
+        """Go on with other numbers for the scanner."""
+        self.calibration = calibration
+        if objective := self._objective:
+            objective.model = self.forward_model(objective.rays.geometry, max(objective.model.factors))
+
+    @property
+    def objective(self) -> Objective:
+        self._objective = self._objective or self._new_objective()
+        return self._objective
+
+    def _new_objective(self) -> Objective:
         stats, settings, backend = self.stats, self.settings, self.backend
+        binning, subrays = (2 // self.subrays, 1) if self.coarse else (1, self.subrays if self.dense.any() else 1)
         rays = Rays.of(
             stats.scan.binned(binning),
-            stats.noise / binning,
+            stats.noise.binned(binning).pixel,
             stats.ceiling,
             settings.ray_weights,
             backend,
         )
-        return Objective(rays, self.materials.beam, stats.grid, settings, backend, self.opaque)
+        return Objective(rays, self.forward_model(rays.geometry, subrays), stats.grid, settings, backend, self.opaque)
 
     def _take_step(self, objective: Objective, views: slice) -> Array:
         settings, materials, pace = self.settings, self.materials, self.schedule.pace(self.step)
-        loss, gradient = objective(self.table, views, self.step)
+        loss, gradient = objective(self.table, self.dense, views, self.step)
         self.adam.step(self.table, gradient, pace)
         self.step += 1
         if len(self.table) > 10 and self.step > REPORT_EVERY:  # the material waits until the Gaussians are in place
@@ -139,5 +182,6 @@ class GaussianFit:
             self.table, origins = densify(self.table, self.adam.strain(self.table), prune, target - count + prune)
             self.adam.follow(origins)
             materials.follow(origins)
+            self.dense = self.dense[origins]
             self.by_channel = 0
         return loss

@@ -9,7 +9,9 @@ import numpy as np
 from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend, LossRule
 from cbct_splat.geometry.grid import Grid
+from cbct_splat.operators.forward import ForwardModel
 from cbct_splat.operators.gaussians import SAMPLE_BLUR
+from cbct_splat.operators.subrays import Splatter
 from cbct_splat.recon.gaussians.opaque import OpaqueParts
 from cbct_splat.recon.gaussians.rays import Rays
 from cbct_splat.settings import Settings
@@ -29,28 +31,27 @@ class Objective:
     def __init__(
         self,
         rays: Rays,
-        beam: Array,
+        model: ForwardModel,
         grid: Grid,
         settings: Settings,
         backend: Backend,
         opaque: OpaqueParts | None = None,
     ) -> None:
-        self.rays, self.beam, self.grid, self.settings, self.backend = rays, beam, grid, settings, backend
+        self.splatter = Splatter(model)
+        self.rays, self.model, self.grid, self.settings, self.backend = rays, model, grid, settings, backend
         self.rule = LossRule(KNEE if settings.ray_weights else L1_KNEE, settings.sharpness, rays.ceiling)
         self.peak, self.opaque = float(rays.measured.max()), opaque
 
-    def __call__(self, table: Array, views: slice, step: int) -> tuple[Array, Array]:
+    def __call__(self, table: Array, dense: Array, views: slice, step: int) -> tuple[Array, Array]:
         """The loss of each view, and the gradient of their sum."""
         backend, rays, settings = self.backend, self.rays, self.settings
-        paths = backend.project(table, rays.cameras[views], rays.geometry.detector_shape)
-        predicted, slopes = backend.attenuate(paths, self.beam)
+        predicted, adjoint, _ = self.model(self.splatter(table, dense, views))
         loss, cotangent = backend.misfit(predicted, rays.measured[views], rays.weights[views], self.rule)
         if settings.ssim_weight:
             value, by_pixel = backend.dissimilarity(predicted, rays.measured[views], self.peak)
             loss += settings.ssim_weight * value
             cotangent += settings.ssim_weight * by_pixel
-        slopes *= cotangent[:, None]
-        gradient = backend.project_adjoint(table, rays.cameras[views], slopes)
+        gradient = self.splatter.adjoint(table, dense, views, adjoint(cotangent))
         if settings.tv_weight:
             value, by_table = self._variation(table, np.random.default_rng([settings.seed, step]))
             weight = settings.tv_weight * predicted[0].size

@@ -51,7 +51,6 @@ class Rays:
     """A scan on the back end's device, its views reordered so that any run of them is spread around the orbit."""
 
     geometry: ConeBeam
-    cameras: Array
     measured: Array
     weights: Array  # one over the expected error
     ceiling: float
@@ -66,10 +65,7 @@ class Rays:
             if weighted:
                 steps, photons = squared_steps(values), _photon_variance(values, noise)
                 weights[views] = 1 / xp.sqrt(photons + MODEL_ERROR**2 + EDGE_ERROR**2 * steps)
-                # A pixel averages intensities, so on an edge it reads below the mean of -log T, by half its variance.
-                lifted = values + xp.minimum(steps / 48, 0.5)
-                values = xp.where(values < ceiling, xp.minimum(lifted, ceiling * 0.999), values)
             else:
                 weights[views] = 1
             measured[views] = values
-        return cls(scan.geometry[order], backend.asarray(scan.geometry[order].cameras()), measured, weights, ceiling)
+        return cls(scan.geometry[order], measured, weights, ceiling)

@@ -16,45 +16,37 @@ from cbct_splat.backends.protocol import Backend
 from cbct_splat.geometry.grid import Grid, resampled
 from cbct_splat.operators.filtered import Window
 from cbct_splat.recon.voxels.refinement import EDGE
-from cbct_splat.recon.voxels.weights import Noise, ray_variances
+from cbct_splat.recon.voxels.weights import VolumeNoise, ray_variances, sharpened
 from cbct_splat.result import Result
-from cbct_splat.scanner.noise import estimate_ceiling, estimate_noise
+from cbct_splat.scanner.noise import Noise, estimate_ceiling
 from cbct_splat.scanner.scan import Scan
 
 STRENGTH = 1.3  # of the total variation, in units of FDK's noise
 BLUR = 1 / 12 + 1 / 6  # pixels squared: of the pixel's area, and of the back-projector's interpolation
+MOST_DEBLURRED = 0.5  # pixels squared of the scanner's own blur: undoing more in one step would ring
 STARVING = 0.2  # the noise of a line integral at which a ray counts half for the dense parts
 EDGE_SHARE = 0.06  # of the densest value nearby: from here a voxel counts as inside a dense part
 LARGEST_MISFIT = 100.0
 
 
-def _deblurred(images: Array) -> Array:
-    """Undoes `BLUR` to second order, in place. An iteration would do so, and one pass of FDK does not."""
-    for turned in (images, images.transpose(0, 2, 1)):
-        steps = turned[:, 1:] - turned[:, :-1]
-        steps *= BLUR / 2
-        turned[:, 1:] += steps
-        turned[:, :-1] -= steps
-    return images
-
-
 class FullResolutionPass:
-    """A `stream.Source`. `coarse` is the result on a grid that holds the whole object, and `scan` has no scatter."""
+    """A `stream.Source`. `coarse` is the result on a grid that holds the whole object."""
 
     dtype: Any = np.float16
     extend = False
 
     def __init__(self, coarse: Result, scan: Scan, grid: Grid, smoothing: float, backend: Backend) -> None:
-        assert coarse.model and scan.spectrum
+        assert coarse.model and coarse.calibration
         self.backend, self.coarse_grid = backend, coarse.grid
-        self.rays_of = coarse.model.rays(coarse.volume, coarse.grid, scan.geometry, scan.spectrum, backend, 0.02)
+        self.rays_of = coarse.model.rays(coarse.volume, coarse.grid, scan.geometry, coarse.calibration, backend, 0.02)
         self.dense, self.rest = self.rays_of.table, self.rays_of.rest
         self.parts, self.coarsening = 1 + bool(self.dense.shape[1]), coarse.grid.voxel_mm / grid.voxel_mm
         if self.parts > 1:
             self.hardening = (self.dense[9:].sum(axis=1) / self.dense[9].sum())[:, None, None]
             peak = backend.ndimage.maximum_filter(backend.asarray(coarse.volume), 5)
             self.inside = backend.xp.maximum(EDGE_SHARE * peak, coarse.info["estimates"]["dense_per_mm"] / 2)
-        self.noise = estimate_noise(scan)
+        self.noise = Noise.of(scan)
+        self.blur = BLUR + min((coarse.calibration.blur_mm / scan.geometry.pitch_mm[1]) ** 2, MOST_DEBLURRED)
         self.ceiling, views = estimate_ceiling(scan, self.noise), len(scan.geometry)
 
         def sample(views: slice) -> list[Array]:
@@ -63,7 +55,7 @@ class FullResolutionPass:
 
         samples = (sample(slice(view, view + 1)) for view in range(0, views, -(-views // 6)))
         bulk, across = coarse.info["estimates"]["bulk_per_mm"], float(np.median(coarse.grid.size_mm))
-        self.level = Noise.of(samples, bulk, across, scan.geometry, grid)
+        self.level = VolumeNoise.of(samples, bulk, self.noise, across, scan.geometry, grid)
         self.window: Window = self.level.window
         self.smoothing: tuple[float, float] | None = (
             max(STRENGTH * smoothing, 1e-6) * self.level.of_fdk,
@@ -73,7 +65,8 @@ class FullResolutionPass:
     def _compared(self, measured: Array, views: slice) -> tuple[Array, Array, Array, Array]:
         """The model's -log T and its slopes, and the variance of the line integrals from photons and in all."""
         paths, metal = self.rays_of.paths(views)
-        predicted, slopes = self.backend.attenuate(paths, self.rays_of.beam)
+        expected = self.rays_of.forward(paths)
+        predicted, slopes = expected.pixels, expected.slopes()
         return (
             predicted,
             slopes,
@@ -84,7 +77,7 @@ class FullResolutionPass:
         xp = self.backend.xp
         predicted, slopes, photons, variance = self._compared(measured, views)
         misfit = measured - predicted
-        images = [_deblurred(misfit / slopes[:, 0] * xp.minimum(self.level.trusted / variance, 1))]
+        images = [sharpened(misfit / slopes[:, 0] * self.level.weights(variance), self.blur)]
         if self.parts > 1:
             weights = (measured < self.ceiling) / (1 + photons / STARVING**2)
             images.append(misfit / (slopes * self.hardening).sum(axis=1) * weights)

@@ -1,78 +1,70 @@
 """The voxel refinement: voxels take over from the light Gaussians, and explain what the fit left in the rays.
 
-The Gaussians have told how each ray hardens, so the rays can be made monochromatic. The dense Gaussians keep the
-metal, whose edges are sharper than a voxel. What remains is a linear problem on the grid. It is solved by repeated
-FDK of the misfit, each ray counting as far as it can be trusted, with total variation set by the scan's noise.
+The forward model is linearised about the Gaussians. The dense ones keep the metal, whose edges are sharper than a
+voxel. What remains is a linear problem on the grid. It is solved by repeated FDK of the residual, each ray counting by
+its weight, with total variation set by the scan's noise.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from cbct_splat.arrays import Array
-from cbct_splat.backends.protocol import Backend
+from cbct_splat.backends.protocol import PIXEL_BLUR
 from cbct_splat.disk.checkpoint import State
 from cbct_splat.geometry.orbit import Orbit
 from cbct_splat.operators.filtered import FilteredBackprojector, Window
-from cbct_splat.operators.gaussians import SAMPLE_BLUR, portion, values_under, voxel_means
+from cbct_splat.operators.forward import gaussian_taps
+from cbct_splat.operators.gaussians import SAMPLE_BLUR, portion, voxel_means
 from cbct_splat.operators.voxels import VoxelProjector
-from cbct_splat.recon.gaussians.material import FreeMaterial
-from cbct_splat.recon.statistics import ScanStatistics
+from cbct_splat.recon.gaussians.fit import GaussianFit
 from cbct_splat.recon.voxels.edges import gaussians_share, sharpness, without_ringing
-from cbct_splat.recon.voxels.weights import Noise, ray_variances
+from cbct_splat.recon.voxels.weights import VolumeNoise, ray_variances, sharpened
 from cbct_splat.scanner.scan import batches
-from cbct_splat.settings import Settings
 
 # In units of FDK's noise: the strength of the total variation, the step at which it relents, the pull to zero in air.
-STRENGTH, EDGE, AIR = 0.57, 10.0, 0.2
+STRENGTH, EDGE, AIR = 0.57, 20.0, 0.3
+ANNEALING = 8.0  # times both more at first: where rays weigh little, nothing else clears the Gaussians' streaks in time
 VIEWS_PER_VOXEL = 1.3  # in each subset, for each voxel across the grid
 LARGEST_GAIN = 0.55  # of one subset at any frequency: opposite views may double it, and 1.45 is unstable
 MOMENTUM = 0.6
 REHARDEN_AT, REHARDEN_BY = 0.4, 0.7  # when, and how far, the voxels replace the Gaussians as the source of hardening
 SAMPLE_PIXELS = 400_000  # for the statistics of the rays
-
-
-def dense_share(table: Array, stats: ScanStatistics, backend: Backend) -> Array:
-    """How much of each Gaussian stays a Gaussian, from 0 to 1."""
-    volume = backend.voxelise(table[:10], stats.grid, SAMPLE_BLUR)[0]
-    around = values_under(table, volume, stats.grid, backend).mean(axis=0)
-    return backend.xp.clip((around / stats.dense_per_mm - 0.7) / 0.6, 0, 1)
+VOXEL_BLUR = 1 / 12  # voxels squared, of a mean over a voxel
 
 
 class VoxelRefinement:
-    """`kept` is the share of each Gaussian of `table` that stays one."""
+    """`kept` is the share of each Gaussian of the `fit` that stays one."""
 
-    def __init__(
-        self,
-        stats: ScanStatistics,
-        table: Array,
-        kept: Array,
-        materials: FreeMaterial,
-        settings: Settings,
-        backend: Backend,
-    ) -> None:
-        self.stats, self.materials, self.settings, self.backend = stats, materials, settings, backend
-        geometry, grid = stats.scan.geometry, stats.grid
-        self.cameras, self.projector = backend.asarray(geometry.cameras()), VoxelProjector(geometry, grid, backend)
-        self.dense, self.light = portion(table, kept), portion(table, 1 - kept)[:10]
+    def __init__(self, fit: GaussianFit, kept: Array) -> None:
+        stats, backend, table = self.stats, self.backend, self.table = fit.stats, fit.backend, fit.table
+        self.materials, self.settings, geometry, grid = fit.materials, fit.settings, stats.scan.geometry, stats.grid
+        self.model, self.projector = fit.forward_model(geometry, fit.subrays), VoxelProjector(geometry, grid, backend)
+        self.cameras, self.fine_cameras = (backend.asarray(each.cameras()) for each in (geometry, self.model.rays))
+        self.dense, self.light = portion(table, kept), portion(table, 1 - kept)
         self.metal = voxel_means(self.dense[:10], grid, backend)[0]
-        self.start = backend.voxelise(self.light, grid, SAMPLE_BLUR / 2)[0]
+        self.start = backend.voxelise(self.light[:10], grid, SAMPLE_BLUR / 2)[0]
+
+        # A voxel is a mean over its volume, so that much of the scanner's blur stays in it, and it does not ring.
+        self.blur = (fit.calibration.blur_mm / float(np.mean(geometry.pitch_mm))) ** 2
+        self.voxel_blur = max(self.blur - VOXEL_BLUR / stats.pixel_voxels**2, 0)
+        self.taps = backend.asarray(gaussian_taps(self.voxel_blur))
 
         some = int(np.clip(SAMPLE_PIXELS / math.prod(geometry.detector_shape), 4, len(geometry) + 4))
         self.sample = slice(0, len(geometry), -(-len(geometry) // some))
-        integrals, self.sample_photons, variance, predicted = self._linearise(table, self.sample)
-        self.sample_misfit = integrals - self._splat(self.light, self.sample)[:, 0]
+        integrals, self.sample_photons, variance, predicted = self._linearise(self.sample)
+        self.sample_residual = integrals - self._splat(self.light[:10], self.sample)[:, 0]
         rays, across = (predicted, self.sample_photons, variance), stats.width_voxels * grid.voxel_mm
-        self.noise = Noise.of([rays], stats.bulk_per_mm, across, geometry, grid)
+        self.noise = VolumeNoise.of([rays], stats.bulk_per_mm, stats.noise, across, geometry, grid)
         self.sample_shadow = predicted >= self.noise.shadow_from
 
-        self.integrals, self.trust = (backend.xp.empty(stats.scan.projections.shape, backend.dtype) for _ in range(2))
+        self.integrals, self.weights = (backend.xp.empty(stats.scan.projections.shape, backend.dtype) for _ in range(2))
         for views in batches(geometry, backend.batch_pixels):
-            self.integrals[views], _, variance, _ = self._linearise(table, views)
-            self.trust[views] = backend.xp.minimum(self.noise.trusted / variance, 1)
+            self.integrals[views], _, variance, _ = self._linearise(views)
+            self.weights[views] = self.noise.weights(variance)
 
         self.volume = self.ahead = self.start
         self.dual = backend.xp.zeros((3, *(length + 1 for length in grid.shape)), backend.dtype)
@@ -89,30 +81,45 @@ class VoxelRefinement:
             self._reharden()
 
     def _splat(self, table: Array, views: slice) -> Array:
-        return self.backend.project(table, self.cameras[views], self.stats.scan.geometry.detector_shape)
+        """Line integrals with the scanner's blur."""
+        shape = self.stats.scan.geometry.detector_shape
+        return self.backend.project(table, self.cameras[views], shape, PIXEL_BLUR + self.blur)
 
-    def _linearise(self, table: Array, views: slice) -> tuple[Array, ...]:
-        """The line integrals of all but the dense Gaussians, their variance from photons and in all, and the model."""
-        stats, backend = self.stats, self.backend
-        measured, paths = backend.asarray(stats.scan.projections[views]), self._splat(table, views)
-        predicted, slopes = backend.attenuate(paths, self.materials.beam)
+    def _projection(self, volume: Array) -> Callable[[slice], Array]:
+        """The same of voxels."""
+        project = self.projector.of(volume)
+
+        def blurred(views: slice) -> Array:
+            images = project(views)
+            for axis in (1, 2) if self.voxel_blur else ():
+                images = self.backend.ndimage.correlate1d(images, self.taps, axis, mode="nearest")
+            return images
+
+        return blurred
+
+    def _linearise(self, views: slice, hardening: Sequence[Callable[[slice], Array]] = ()) -> tuple[Array, ...]:
+        """The line integrals of all but the dense Gaussians, their variance from photons and in all, and the model.
+
+        `hardening` gives the channels after the first, to stand in for those of the light Gaussians.
+        """
+        stats, measured = self.stats, self.backend.asarray(self.stats.scan.projections[views])
+        expected = self.model(
+            self.backend.project(self.table, self.fine_cameras[views], self.model.rays.detector_shape)
+        )
+        light, slopes = self._splat(self.light[: 10 + len(hardening)], views), expected.slopes()
+        residual = measured - expected.pixels
+        for channel, project in enumerate(hardening, 1):
+            residual -= REHARDEN_BY * slopes[:, channel] * (project(views) - light[:, channel])
         metal = self._splat(self.dense[:10], views)[:, 0]
-        photons, variance = ray_variances(measured, slopes[:, 0], metal, stats.noise, stats.ceiling)
-        return paths[:, 0] - metal + (measured - predicted) / slopes[:, 0], photons, variance, predicted
+        variances = ray_variances(measured, slopes[:, 0], metal, stats.noise, stats.ceiling)
+        return light[:, 0] + residual / slopes[:, 0], *variances, expected.pixels
 
     def _reharden(self) -> None:
         """Make the rays monochromatic again, with the voxels of `hardened` in the place of the light Gaussians."""
-        scan, weights = self.stats.scan, self.materials.voxel_weights(self.hardened + self.metal)
-        projections = [self.projector.of(self.hardened * weight) for weight in weights]
-        for views in batches(scan.geometry, self.backend.batch_pixels):
-            paths = self._splat(self.dense, views)
-            paths[:, 0] += self.integrals[views]
-            for channel, project in enumerate(projections, 1):
-                paths[:, channel] += project(views)
-            predicted, slopes = self.backend.attenuate(paths, self.materials.beam)
-            self.integrals[views] += (
-                REHARDEN_BY * (self.backend.asarray(scan.projections[views]) - predicted) / slopes[:, 0]
-            )
+        weights = self.materials.voxel_weights(self.hardened + self.metal)
+        hardening = [self._projection(self.hardened * weight) for weight in weights]
+        for views in batches(self.stats.scan.geometry, self.backend.batch_pixels):
+            self.integrals[views] = self._linearise(views, hardening)[0]
 
     def _window(self, views: float) -> Window:
         """The noise's window, with no more of any frequency than `views` can correct."""
@@ -125,9 +132,9 @@ class VoxelRefinement:
 
         return window
 
-    def _misfit(self, volume: Array) -> Callable[[slice], Array]:
-        project = self.projector.of(volume)
-        return lambda views: self.trust[views] * (self.integrals[views] - project(views))
+    def _residual(self, volume: Array) -> Callable[[slice], Array]:
+        project = self._projection(volume)
+        return lambda views: sharpened(self.weights[views] * (self.integrals[views] - project(views)), self.voxel_blur)
 
     def run(self) -> Iterator[float]:
         """Go on to the end. After each step it yields how far it is, and `state` may be taken."""
@@ -145,13 +152,14 @@ class VoxelRefinement:
             if len(self.dense) > 10 and settings.detail_passes >= 3 and step == round(REHARDEN_AT * steps):
                 self.hardened, self.least = self.volume, math.inf
                 self._reharden()
-            correction = subsets * backproject(self._misfit(self.ahead), step % subsets, subsets)
+            correction = subsets * backproject(self._residual(self.ahead), step % subsets, subsets)
             size = float((correction * correction).sum())
             if size > 2 * self.least:  # on an unusual trajectory FDK can overshoot
                 self.pace, self.least = self.pace / 2, math.inf
             self.least = min(self.least, size)
-            noisy = self.ahead + self.metal + self.pace * (correction - air)
-            better = backend.denoise(noisy, self.dual, self.pace * strength, EDGE * noise, 4) - self.metal
+            rate = self.pace * (1 + ANNEALING * (1 - (step + 1) / steps) ** 3)
+            noisy = self.ahead + self.metal + self.pace * correction - rate * air
+            better = backend.denoise(noisy, self.dual, rate * strength, EDGE * noise, 4) - self.metal
             change = better - self.volume
             self.volume, self.ahead, self.step = better, better + min(step / (step + 3), MOMENTUM) * change, step + 1
             if self.step == steps and subsets > 1 and steps > 3 * subsets:
@@ -164,11 +172,11 @@ class VoxelRefinement:
         It is blended with the light Gaussians as far as they explain the rays better.
         """
         volume = self.volume
-        model, trust = self.projector.of(volume)(self.sample), self.trust[self.sample]
-        misfit, believed = self.integrals[self.sample] - model, (trust > 0.5) & self.sample_shadow
-        sharp = sharpness(misfit, model, self.sample_photons, believed)
+        model, weights = self._projection(volume)(self.sample), self.weights[self.sample]
+        residual, believed = self.integrals[self.sample] - model, (weights > 0.5) & self.sample_shadow
+        sharp = sharpness(residual, model, self.sample_photons, believed)
         volume = without_ringing(volume, sharp, self.backend)
-        if share := gaussians_share(misfit, self.sample_misfit, trust):
-            means = voxel_means(self.light, self.stats.grid, self.backend)[0] if sharp else self.start
+        if share := gaussians_share(residual, self.sample_residual, weights):
+            means = voxel_means(self.light[:10], self.stats.grid, self.backend)[0] if sharp else self.start
             volume += share * (self.start + sharp * (means - self.start) - volume)
         return volume
