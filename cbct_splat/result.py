@@ -94,7 +94,7 @@ class Result:
     def material(self) -> np.ndarray:
         """Each voxel's material parameter u, averaged by attenuation: 0 is water and 1 is iron, and air reads 0.
 
-        With named materials u runs evenly over `model.curve.basis`, from the least attenuating to the most.
+        With named materials u runs evenly over `model.curve.basis`, and is 1 at the densest named one.
         """
         model, volume = self._model("materials")
         weighted = model.weighted(volume, self.grid, model.curve.u, get_backend("cpu"))

@@ -76,5 +76,12 @@ def test_an_opaque_part_is_filled_unless_it_reads_far_above_the_named_metal(brig
     level, first = float(simulation.truth.max()), 0.3 * simulation.truth
     first[bright] = 3 * level
     stats = SimpleNamespace(scan=simulation.scan, grid=simulation.scan.grid, ceiling=CEILING, dense_per_mm=0.1 * level)
-    parts = OpaqueParts.of(first, stats, [level], CPU)
+    parts = OpaqueParts.of(first, stats, cs.Calibration(cs.Spectrum.line(60)), [level], CPU)
     assert (parts.filled_mm3 if parts else 0) == pytest.approx(filled * 4 / 3 * np.pi * 8**3, rel=0.15)
+
+
+def test_a_named_opaque_rod_in_air_keeps_its_value():
+    rod = cs.Phantom((cs.Shape("Au", (0, 0, 0), (0.3, 0.3, 0.3), "cylinder"),), ("Au",), 10)
+    simulation = cs.simulate(rod, 24)
+    volume = cs.reconstruct(simulation.scan, materials=["Au"], settings=cs.Settings(calibrate=False)).volume
+    assert volume[9:15, 9:15, 9:15].mean() == pytest.approx(simulation.truth.max(), rel=0.03)

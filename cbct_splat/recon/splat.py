@@ -57,10 +57,10 @@ class Splat:
         """A `known` calibration is kept. With `whole_object`, the grid grows to hold all that the rays cross."""
         settings, backend = self.settings, self.backend
         fit = self._fitted(calibration, known, Noise.of(self.scan))
-        table, found, materials, calibration = fit.table, fit.stats, fit.materials, fit.calibration
-        grid = found.grid if whole_object else self.grid
+        table, stats, materials, calibration = fit.table, fit.stats, fit.materials, fit.calibration
+        grid = stats.grid if whole_object else self.grid
 
-        kept = dense_share(table, found, backend) if settings.detail_passes else backend.xp.ones_like(table[9])
+        kept = dense_share(table, stats, backend) if settings.detail_passes else backend.xp.ones_like(table[9])
         if settings.detail_passes:
             detail = VoxelRefinement(fit, kept)
             detail.restore(self.checkpoint.restore("detail"))
@@ -68,7 +68,7 @@ class Splat:
                 self.checkpoint.keep("detail", detail.state)
                 self.progress(FIT_SHARE + done * (1 - FIT_SHARE))
             self.checkpoint.withdraw()
-            rest = resampled(detail.finished(), found.grid, grid)
+            rest = resampled(detail.finished(), stats.grid, grid)
             del detail
         volume = voxel_means(portion(table, kept)[:10], grid, backend)[0]
         volume = backend.xp.maximum(volume + rest, 0) if settings.detail_passes else volume
@@ -76,13 +76,13 @@ class Splat:
         gaussians = Gaussians.from_table(to_host(table), materials.u())
         model = Model(gaussians, materials.curve, materials.tie(), to_host(kept), settings.material != "free")
         estimates = {
-            "noise_in_air": found.noise.pixel,
-            "bulk_per_mm": found.bulk_per_mm,
-            "dense_per_mm": found.dense_per_mm,
+            "noise_in_air": stats.noise.pixel,
+            "bulk_per_mm": stats.bulk_per_mm,
+            "dense_per_mm": stats.dense_per_mm,
         }
-        lost = LostRays.of(self.scan, calibration, found.ceiling, backend)
+        lost = LostRays.of(self.scan, calibration, stats.ceiling, backend)
         filled_mm3 = fit.opaque.filled_mm3 if fit.opaque else 0.0
-        estimates |= warn_of_guesses(lost, volume, grid, found.bulk_per_mm, filled_mm3, backend)
+        estimates |= warn_of_guesses(lost, volume, grid, stats.bulk_per_mm, filled_mm3, backend)
         info: dict[str, Any] = {"estimates": estimates, "calibration": calibration.summary()}
         contents = Contents.of(fit) if settings.calibrates else None
         if contents and (doubt := voltage_doubt(calibration, contents, self.named)):
@@ -94,15 +94,14 @@ class Splat:
 
     def _started(self, calibration: Calibration, noise: Noise) -> GaussianFit:
         settings, backend = self.settings, self.backend
-        found, first = scan_statistics(self.scan, self.grid, noise, calibration, backend)
-        count = settings.gaussians or automatic_count(found, settings.effort)
-        table = draw_gaussians(first, found, count, np.random.default_rng(settings.seed), backend)
-        materials = material_rule(self.named, calibration, count, found, settings, backend)
+        stats, first = scan_statistics(self.scan, self.grid, noise, calibration, backend)
+        count = settings.gaussians or automatic_count(stats, settings.effort)
+        table = draw_gaussians(first, stats, count, np.random.default_rng(settings.seed), backend)
+        materials = material_rule(self.named, calibration, count, stats, settings, backend)
         table = backend.xp.concatenate([table, backend.xp.zeros((len(materials.channels), count), backend.dtype)])
         levels = [float(each.per_mm(calibration.energy_kev)) for each in self.named]
-        return GaussianFit(
-            table, materials, OpaqueParts.of(first, found, levels, backend), found, calibration, settings, backend
-        )
+        opaque = OpaqueParts.of(first, stats, calibration, levels, backend)
+        return GaussianFit(table, materials, opaque, stats, calibration, settings, backend)
 
     def _fitted(self, given: Calibration, known: bool, noise: Noise) -> GaussianFit:
         """The Gaussians and the scanner's numbers are fitted in turns, while the pace is hot."""

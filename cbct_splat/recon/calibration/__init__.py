@@ -36,7 +36,7 @@ def refined(fit: GaussianFit, known: bool, named: Sequence[Material]) -> tuple[C
     bulk = int(np.abs(np.log(prior.levels_per_mm / stats.bulk_per_mm)).argmin())
     if named:
         spreads = np.array([0.0 if each in named else UNNAMED for each in curve.basis])
-        level = float(prior.levels_per_mm[bulk]) if curve.basis[bulk] in named else None
+        level = float(prior.levels_per_mm[bulk]) if curve.basis[bulk] in named and not contents.has_bone else None
     else:
         spreads = np.array(BLIND if now.blind else WITH_BONE if contents.has_bone and bulk == 0 else WITHOUT_BONE)
 
@@ -50,7 +50,7 @@ def refined(fit: GaussianFit, known: bool, named: Sequence[Material]) -> tuple[C
         best, change = _compared(now, posterior.calibration(found.unknowns), posterior.evidence)
         if change > SETTLED:
             return best, change
-    if bulk == 0 and not (named or now.blind or contents.has_bone):
+    if bulk == 0 and not (curve.basis[0] in named or now.blind or contents.has_bone):
         materials.soften(softening(posterior, found))
     return best, 0.0
 

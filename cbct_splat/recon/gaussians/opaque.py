@@ -12,9 +12,9 @@ from cbct_splat.arrays import Array, bounding_box, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.geometry.grid import Grid
 from cbct_splat.operators.gaussians import SAMPLE_BLUR
-from cbct_splat.operators.voxels import votes
-from cbct_splat.recon.starvation import VIEWS
+from cbct_splat.recon.starvation import LostRays
 from cbct_splat.recon.statistics import ScanStatistics
+from cbct_splat.scanner.calibration import Calibration
 
 DIM = 0.5  # this far under the ceiling, in -log T, noise starves a good share of the rays
 DENSER = 1.5  # times the densest named metal. FDK reads an opaque part low, so one above this is of another metal
@@ -43,14 +43,15 @@ class OpaqueParts:
     backend: Backend
 
     @classmethod
-    def of(cls, first: Array, stats: ScanStatistics, levels: Sequence[float], backend: Backend) -> OpaqueParts | None:
+    def of(
+        cls, first: Array, stats: ScanStatistics, calibration: Calibration, levels: Sequence[float], backend: Backend
+    ) -> OpaqueParts | None:
         """None if there are none. A part is left alone if the `first` FDK shows it to be of a metal not named."""
         levels = sorted(level for level in levels if level >= stats.dense_per_mm)
         if not levels:
             return None
-        few = stats.scan[:: max(len(stats.scan.geometry) // VIEWS, 1)]
-        dim, seen = votes(backend.asarray(few.projections) > stats.ceiling - DIM, few.geometry, stats.grid, backend)
-        hidden = dim / (seen + 1e-30) * (first > stats.dense_per_mm)
+        dim = LostRays.of(stats.scan, calibration, stats.ceiling - DIM, backend)
+        hidden = (1 - dim.usable_share(stats.grid, backend, unseen=1)) * (first > stats.dense_per_mm)
         hidden *= ~_parts_that_show(first > DENSER * levels[-1], hidden > CAPPED[0], backend)
         filled, capped = (backend.xp.clip((hidden - low) / (high - low), 0, 1) for low, high in (FILLED, CAPPED))
         if not (box := bounding_box(capped > 0)):

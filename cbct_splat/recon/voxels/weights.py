@@ -26,7 +26,7 @@ def ray_variances(
     xp = namespace(measured)
     photons = noise.broad**2 * xp.exp(xp.clip(measured, -1, 40)) / slope**2
     variance = photons + (edges * EDGE_ERROR) ** 2 * squared_steps(metal) + (PATH_ERROR * metal) ** 2
-    return photons, xp.where(measured < ceiling, variance, variance + 1e6)
+    return photons, xp.where(measured < ceiling, variance, xp.inf)
 
 
 def sharpened(images: Array, variance: float) -> Array:
@@ -41,10 +41,10 @@ def sharpened(images: Array, variance: float) -> Array:
 
 @dataclass(frozen=True)
 class VolumeNoise:
-    """`trusted` is the variance up to which a ray counts fully, and `pitch` a pixel's width in voxels."""
+    """`full_weight` is the variance up to which a ray counts fully, and `pitch` a pixel's width in voxels."""
 
     shadow_from: float
-    trusted: float
+    full_weight: float
     of_fdk: float
     pitch: float
     cutoff: float  # in cycles a voxel
@@ -61,19 +61,20 @@ class VolumeNoise:
     ) -> VolumeNoise:
         """From samples of the rays, each the model's -log T and the two `ray_variances`."""
         thinned = [[to_host(each.ravel()[:: each.size // 50_000 | 1]) for each in sample] for sample in rays]
-        predicted, photons, variance = np.hstack(thinned)
+        sampled = np.hstack(thinned)
+        lit = np.isfinite(sampled[2])  # starved rays may be most of the shadow, and must not set its level
+        predicted, photons, variance = sampled[:, lit] if lit.any() else sampled[[0, 1, 1]]
         shadow_from = min(0.1 * bulk_per_mm * across_mm, 0.1, 0.5 * (top := float(predicted.max())), top)
         typical = float(np.median(photons[predicted >= shadow_from]))
-        trusted = FULL_WEIGHT * max(typical, float(np.quantile(variance[predicted >= shadow_from], 0.25)))
+        full_weight = FULL_WEIGHT * max(typical, float(np.quantile(variance[predicted >= shadow_from], 0.25)))
         pitch = float(geometry.pixel_at(grid.centre_mm).mean()) / grid.voxel_mm
         of_fdk = math.pi * math.sqrt(typical * min(pitch, pitch**-2) / (12 * len(geometry))) / grid.voxel_mm
         of_fdk *= noise.pixel / noise.broad  # FDK's noise is fine-grained, and the scintillator has smoothed that
-        return cls(
-            shadow_from, trusted, of_fdk, pitch, float(np.clip(CUTOFF * (bulk_per_mm / of_fdk) ** (1 / 3), 0.1, 0.55))
-        )
+        cutoff = float(np.clip(CUTOFF * (bulk_per_mm / of_fdk) ** (1 / 3), 0.1, 0.55))
+        return cls(shadow_from, full_weight, of_fdk, pitch, cutoff)
 
     def weights(self, variance: Array) -> Array:
-        return namespace(variance).minimum(self.trusted / variance, 1)
+        return namespace(variance).minimum(self.full_weight / variance, 1)
 
     def window(self, per_pixel: np.ndarray) -> np.ndarray:
         """Pass what the grid can hold and the noise allows."""
