@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 from scipy.special import ndtr
 
@@ -19,7 +20,8 @@ SAMPLE_PIXELS = 2**19  # enough for the noise to 1%
 QUIET_SHARE = 0.3  # of the pixels, those with the least structure around them, show the correlation
 LEAST_CORRELATION = 0.08  # the sample's own texture gives up to this much
 WIDEST_SPREAD = 1.5  # pixels: beyond this the correlation of neighbours hardly grows, so it cannot tell the width
-FEWEST_PAIRS = 1000  # of neighbours, which give their correlation to 0.05
+PIECE, FEWEST_PIECES = 6, 1000  # pixels of a row; so many such pieces give a correlation to 0.05
+LONGEST_TAIL = 1.5  # a spread's whole width over its core's. An exponential one has 1.4, and texture would add more
 LAGS = np.arange(8)
 
 
@@ -48,22 +50,36 @@ def roughness(scan: Scan) -> float:
     return min(max(_deviation(rough[rough != 0]), LEAST_NOISE), 1.0)
 
 
-def _quiet_neighbours(runs: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The noise of pixels and of their right-hand neighbours, from `runs` of three views: (run, view, row, column).
+def _quiet_rows(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The noise of short pieces of rows, (piece, `PIECE`), from `runs` of three views: (run, view, row, column).
 
-    Second differences between views and between rows remove the object and the rings, and leave the correlation
-    along the rows as it is. Clipped pixels, which have no noise, are left out.
+    Second differences between views remove the rings and most of the object. In the second array, those between rows
+    remove the rest. Neither changes the correlation along the rows much. Clipped pixels have no noise, and are left out.
     """
-    rough, smooth = np.diff(runs, 2, axis=1)[:, 0], ndimage.uniform_filter(runs.mean(axis=1), (1, 3, 3))
+    smooth = ndimage.uniform_filter(runs.mean(axis=1), (1, 3, 3))
     structure = sum(np.gradient(smooth, axis=axis) ** 2 for axis in (1, 2) if smooth.shape[axis] > 1)
-    structure = ndimage.maximum_filter(structure * np.exp(-smooth), (1, 3, 5))
-    if rough.shape[1] >= 3:
-        rough, smooth, structure = np.diff(rough, 2, axis=1), smooth[:, 1:-1], structure[:, 1:-1]
-    rough *= np.exp(-smooth / 2)
-    left, right, structure = rough[..., :-1], rough[..., 1:], structure[..., 1:]
-    quiet = (left != 0) & (right != 0)
+    structure = ndimage.maximum_filter(structure * np.exp(-smooth), (1, 3, PIECE + 2))
+    plain = np.diff(runs, 2, axis=1)[:, 0] * np.exp(-smooth / 2) / math.sqrt(6)
+    clean = ndimage.correlate1d(plain, [1, -2, 1], 1, mode="wrap") if plain.shape[1] >= 3 else plain
+    plain, clean, structure = (sliding_window_view(each, PIECE, 2) for each in (plain, clean, structure))
+    quiet, structure = (plain != 0).all(axis=3), structure[..., PIECE // 2]
     quiet &= structure <= np.quantile(structure[quiet], QUIET_SHARE) if quiet.any() else False
-    return left[quiet], right[quiet]
+    return plain[quiet], clean[quiet]
+
+
+def _core_spread(clean: np.ndarray) -> float:
+    """The Gaussian spread that would correlate neighbours as much, or 0 if they are not clearly so."""
+    common, apart = (_deviation(clean[:, 0] + sign * clean[:, 1]) ** 2 for sign in (1, -1))
+    correlation, widths = (common - apart) / (common + apart + 1e-30), np.linspace(0, WIDEST_SPREAD, 64)
+    clear = correlation > LEAST_CORRELATION + 3 / math.sqrt(len(clean))
+    return float(np.interp(correlation, [_correlations(each)[1] for each in widths], widths)) * clear
+
+
+def _whole_spread(plain: np.ndarray) -> float:
+    """The spread's standard deviation, tails included, from the second moment of the correlation."""
+    apart = np.array([_deviation(plain[:, lag] - plain[:, 0]) ** 2 for lag in range(1, PIECE)])
+    near, next_ = 1 - apart[:2] / (apart[-2:].mean() + 1e-30)
+    return math.sqrt(max((near + 4 * next_) / max(1 + 2 * (near + next_), 1) - 1 / 12, 0))
 
 
 @dataclass(frozen=True)
@@ -84,16 +100,14 @@ class Noise:
         views, (rows, columns) = len(scan.geometry), scan.geometry.detector_shape
         axes, count = 1 + (rows > 1), int(min(max(SAMPLE_PIXELS / 4 / (rows * columns), 1), views // 3))
         runs = [to_host(scan.projections[k : k + 3]) for k in np.arange(count) * (views // max(count, 1))]
-        left, right = _quiet_neighbours(np.array(runs, np.float32)) if runs and columns > 2 else np.zeros((2, 0))
-        common, apart = (_deviation(left + sign * right) ** 2 for sign in (1, -1))
-        if len(left) < FEWEST_PAIRS or common + apart < LEAST_NOISE**2:
+        plain, clean = _quiet_rows(np.array(runs, np.float32)) if runs and columns >= PIECE else np.zeros((2, 0))
+        if len(plain) < FEWEST_PIECES:
             return cls(roughness(scan), 0.0, axes)
-        correlation, widths = (common - apart) / (common + apart), np.linspace(0, WIDEST_SPREAD, 64)
-        spread = float(np.interp(correlation, [_correlations(each)[1] for each in widths], widths))
-        spread *= correlation > LEAST_CORRELATION + 3 / math.sqrt(len(left))
-        differencing = 6 * (_correlations(spread)[:3] @ (6, -8, 2) if rows >= 3 else 1)
-        pixel = min(max(math.sqrt((common + apart) / 4 / differencing), LEAST_NOISE), 1.0)
-        return cls(pixel, spread, axes)
+        core = _core_spread(clean)
+        pixel = _deviation(clean[:, 0]) / math.sqrt(_correlations(core)[:3] @ (6, -8, 2) if rows >= 3 else 1)
+        if pixel < LEAST_NOISE / 3:  # what is left then is the object's own texture
+            return cls(roughness(scan), 0.0, axes)
+        return cls(min(max(pixel, LEAST_NOISE), 1.0), min(_whole_spread(plain), LONGEST_TAIL * core), axes)
 
     @property
     def broad(self) -> float:

@@ -13,7 +13,7 @@ from cbct_splat.errors import InputError, positive
 from cbct_splat.geometry.cone_beam import ConeBeam
 from cbct_splat.scanner.detector import MOST_GLARE
 
-CELLS = 32, 128  # along the detector's longer side, for wide and for narrow spreads: scatter is smooth
+CELLS = 32, 64  # along the detector's longer side, for wide and for narrow spreads: scatter is smooth
 NARROW = 1 / 16  # of that side
 LEAST_PRIMARY = 0.02  # of a pixel's signal: where scatter would leave less, the ray says no more than this
 DARKEST = 1e-30  # of the open beam: its logarithm and its inverse stay within float32

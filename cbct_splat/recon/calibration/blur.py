@@ -20,8 +20,8 @@ NUDGE = 0.01  # of each unknown, for its slope
 DAMPING = 0.01  # Marquardt's: the two blurs have nearly the same effect
 WIDEST_PX = 4.0  # a scan that is blurred more should be binned
 LARGEST_STEP = 0.25  # pixels squared, plus as much of the present variance
-# Of the held-out loss, for a first step up and down. Edges that the Gaussians cannot follow gain up to half as much.
-LEAST_GAINS = 0.01, 0.025
+# Of the held-out loss, for a first step. Edges that the Gaussians cannot follow gain up to half as much.
+LEAST_GAINS = {"any": 0.05, "more": 0.01, "less": 0.025}
 FASTER, FASTEST = 1.6, 6.0  # the object follows each step and hides the rest, so steps one way grow by this, up to that
 
 type Loss = Callable[[np.ndarray], tuple[float, Array, Array]]
@@ -37,7 +37,7 @@ class BlurSearch:
         """A Gauss-Newton step on some views, kept if it predicts others better."""
         geometry = fit.objective.rays.geometry
         count = min(max(SAMPLE_PIXELS // math.prod(geometry.detector_shape), FEWEST_VIEWS), len(geometry) // 2)
-        if not count:
+        if not count or geometry.detector_shape != fit.stats.scan.geometry.detector_shape:  # bins would pass for blur
             return
         first = fit.step // REPORT_EVERY * 2 * count % (len(geometry) - 2 * count + 1)
         own, held_out = (_loss(fit, slice(start, start + count)) for start in (first, first + count))
@@ -46,9 +46,9 @@ class BlurSearch:
         least, largest = fit.stats.noise.spread_px**2, LARGEST_STEP * (1 + variance)
         move *= np.clip(move[0], max(least - variance, -largest), largest) / (move[0] or 1)
         unchanged = np.r_[0, move[1:]]
-        without = min(held_out(each)[0] for each in (0 * move, unchanged))
-        gain = 1 - held_out(move)[0] / without
-        if gain > (0 if self.pace else LEAST_GAINS[int(move[0] < 0)]):
+        with np.errstate(all="ignore"):  # beside opaque metal a wild step overflows, and then gains nothing
+            gain = 1 - held_out(move)[0] / min(held_out(0 * move)[0], held_out(unchanged)[0])
+        if gain > (0 if self.pace else LEAST_GAINS["any" if not variance else "more" if move[0] > 0 else "less"]):
             self.pace = math.copysign(
                 min(abs(self.pace) * FASTER, FASTEST) if self.pace * move[0] > 0 else FASTER, move[0]
             )

@@ -56,7 +56,7 @@ HARDENING = Unknown("material", 0, 0, -1.2, 0.3, 0.01)
 FORWARD_SCATTER = 0.1  # for each steradian, by Klein and Nishina, where Compton scatter is most of the attenuation
 SCATTER_WIDTH = 0.15  # of the detector's longer side
 THINNEST_MM = 0.1  # of aluminium
-STATED_FILTER_SPREAD = 1.5  # in the log: a filter that is stated is seldom ten times too thin
+UNSTATED_FILTER = 0.25  # -log T of the window, air and cover that a stated filter usually leaves out
 DARKEST = 3.0  # -log T of the thickest filter that anyone would leave unstated
 WORTH = (40, 80, 40, 600)  # how many independent values each test counts for: its errors are far from independent
 DENSITY_ERROR = 0.01  # of a named material in a thick solid. Thin and porous ones say less
@@ -97,13 +97,13 @@ class Posterior:
         self.bounds, self.nudges = (table[2], table[3]), table[4]
         self.materials = (len(UNKNOWNS) + np.flatnonzero(spreads)).tolist()
         filtration, self.prices = PLACE["filtration"], dict(PRICES)
-        self.bounds[1][filtration] = math.log1p(self._thickest_mm() / self.filtration)
+        self.bounds[1][filtration] = self._filtration_for(DARKEST)
         if not now.blind:
             self.bounds[0][filtration] = math.log1p(-0.98 * now.stated.filtration_mm / self.filtration)
         if self.filtration == THINNEST_MM:  # no real tube is without a filter, so this one has only told its voltage
             self.prices["spectrum"] = 0.0
         elif not now.blind:
-            self.spreads[filtration] = STATED_FILTER_SPREAD
+            self.spreads[filtration] = self._filtration_for(UNSTATED_FILTER)
         self.start = np.r_[self._unknowns(now), np.zeros_like(spreads)]
         self.fixed = [] if stats.scan.detector.glare is None else [PLACE["glare"]]
         self.always = [PLACE["unblurring"]] if now.blur_mm else []
@@ -113,10 +113,11 @@ class Posterior:
             self.spreads[PLACE["strength"]] = _usual_strength(evidence.geometry, stats.grid)
         self.tails = np.where([each.group == "scatter" for each in UNKNOWNS.values()] + [False] * len(spreads), 3, 1e6)
 
-    def _thickest_mm(self) -> float:
+    def _filtration_for(self, depth: float) -> float:
+        """The unknown for the added aluminium that has this -log T."""
         stated, thicknesses = self.now.stated, np.geomspace(0.01, 300, 100)
         passed = np.exp(-np.outer(thicknesses, material("Al").per_mm(stated.energies_kev))) @ stated.weights
-        return float(np.interp(DARKEST, -np.log(passed + 1e-300), thicknesses))
+        return math.log1p(float(np.interp(depth, -np.log(passed + 1e-300), thicknesses)) / self.filtration)
 
     def _unknowns(self, now: Calibration) -> list[float]:
         scatter, glare = now.scatter, now.scatter.glare + now.scatter.halo

@@ -46,6 +46,10 @@ def _likeliest_fit(posterior: Posterior, among: list[frozenset[str]]) -> Fitted:
     for kinds in among:
         simpler = [each for each in fits if each.kinds and each.kinds < kinds]
         start = min(simpler, key=lambda each: each.cost).unknowns if simpler else posterior.start
+        if fits and "wedge" in kinds - fits[-1].kinds:  # most scanners have none to speak of, and a glance shows that
+            linear = posterior.linear(start, posterior.residuals(start, True), posterior.free(kinds))
+            if linear(kinds).cost > linear(kinds - {"wedge"}).cost + PRICES["wedge"] / 2:
+                continue
         fits.append(posterior.fit(kinds, start))
     if len(posterior.evidence.solids) and not posterior.now.scatter:
         # In one material, a soft beam can mimic a hard one with much scatter. Look in that valley too.
