@@ -13,11 +13,12 @@ import numpy as np
 from cbct_splat.recon.calibration.posterior import PLACE, PRICES, UNKNOWNS, Fitted, Posterior
 from cbct_splat.scanner.calibration import Calibration
 
+MUCH_SCATTER = 0.05  # its usual strength, where the detector is close behind a large object
 UNEXPLAINED, MOST_LEFT = 4.0, 0.6  # a disagreement of so many errors must fall to this share to count
 
 
 def explanations(now: Calibration) -> list[frozenset[str]]:
-    """The simplest comes first. What an earlier round has accepted stays."""
+    """The simplest comes first. What an earlier round has accepted stays. A wedge shows mostly by its scatter."""
     beams: list[set[str]] = [{"spectrum", "voltage"}] if now.blind else [set(), {"spectrum"}]
     beams = beams if now.stated.is_continuous else [set()]
     beams = beams[-1:] if now.filter_mm or now.tilt else beams
@@ -25,7 +26,7 @@ def explanations(now: Calibration) -> list[frozenset[str]]:
     among = [frozenset(beam | scatter) for scatter in scatters for beam in beams]
     if now.has_wedge:
         return [each | {"wedge"} for each in among]
-    return [*among, among[-1] | {"wedge"}] if now.stated.is_continuous and not now.blind else among
+    return [*among, frozenset(beams[0] | {"scatter", "wedge"})] if now.stated.is_continuous and not now.blind else among
 
 
 def _likeliest(fits: list[Fitted]) -> Fitted:
@@ -37,7 +38,9 @@ def _likeliest(fits: list[Fitted]) -> Fitted:
 
 def glance(posterior: Posterior, among: list[frozenset[str]]) -> Fitted:
     """The likeliest explanation after one linear step."""
-    fit = posterior.linear(posterior.start, posterior.residuals(posterior.start, True), posterior.free(among[-1]))
+    fit = posterior.linear(
+        posterior.start, posterior.residuals(posterior.start, True), posterior.free(frozenset().union(*among))
+    )
     return _likeliest([fit(kinds) for kinds in among])
 
 
@@ -56,7 +59,13 @@ def _likeliest_fit(posterior: Posterior, among: list[frozenset[str]]) -> Fitted:
         other = posterior.start.copy()
         other[PLACE["filtration"]] = min(math.log1p(2 / posterior.filtration), posterior.bounds[1][PLACE["filtration"]])
         other[PLACE["even"]] = min(0.5 * posterior.evidence.darkest, 0.1)
-        fits.append(posterior.fit(among[-1] - {"wedge"}, other))
+        fits.append(posterior.fit(frozenset().union(*among) - {"wedge"}, other))
+    scatter = posterior.now.scatter
+    if scatter and not scatter.strength and posterior.spreads[PLACE["strength"]] >= MUCH_SCATTER:
+        # A little scatter makes things no better where there is much, so come from that side too.
+        other = posterior.start.copy()
+        other[[PLACE["strength"], PLACE["width"]]] = posterior.spreads[PLACE["strength"]], math.log(2)
+        fits.append(posterior.fit(among[-1], other))
     return _likeliest(fits)
 
 

@@ -160,6 +160,7 @@ class GaussianFit:
             stats.noise.binned(binning).pixel,
             stats.ceiling,
             settings.ray_weights,
+            subrays == 1 and not self.calibration.blur_mm,
             backend,
         )
         return Objective(rays, self.forward_model(rays.geometry, subrays), stats.grid, settings, backend, self.opaque)

@@ -14,6 +14,7 @@ from cbct_splat.scanner.scan import Scan, batches
 
 MODEL_ERROR = 0.003  # of -log T, for Gaussians on a smooth part of the image
 EDGE_ERROR = 0.01  # the same, for each unit of step between neighbouring pixels
+LARGEST_LIFT = 0.5  # of -log T: on steeper edges the variance no longer tells
 
 
 def _neighbours(axes: tuple[int, ...]) -> Iterator[tuple[tuple[slice, ...], ...]]:
@@ -56,7 +57,11 @@ class Rays:
     ceiling: float
 
     @classmethod
-    def of(cls, scan: Scan, noise: float, ceiling: float, weighted: bool, backend: Backend) -> Rays:
+    def of(cls, scan: Scan, noise: float, ceiling: float, weighted: bool, one_ray: bool, backend: Backend) -> Rays:
+        """With `one_ray` a pixel and no blur, the model averages -log T over a pixel, where the scanner averages T.
+
+        On an edge the pixel then reads less, by half the variance within it, which is added here.
+        """
         xp, ceiling = backend.xp, ceiling if weighted else np.inf
         order = np.argsort(np.argsort(np.arange(len(scan.geometry)) * (5**0.5 - 1) / 2 % 1))
         measured, weights = (xp.empty(scan.projections.shape, backend.dtype) for _ in range(2))
@@ -65,6 +70,9 @@ class Rays:
             if weighted:
                 steps, photons = squared_steps(values), _photon_variance(values, noise)
                 weights[views] = 1 / xp.sqrt(photons + MODEL_ERROR**2 + EDGE_ERROR**2 * steps)
+                if one_ray:
+                    lifted = values + xp.minimum(steps / 48, LARGEST_LIFT)
+                    values = xp.where(values < ceiling, xp.minimum(lifted, ceiling * 0.999), values)
             else:
                 weights[views] = 1
             measured[views] = values
