@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cbct_splat.physics.materials import Material
+from cbct_splat.physics.materials import Material, material
 from cbct_splat.recon.calibration.contents import Contents
 from cbct_splat.recon.calibration.evidence import Evidence
 from cbct_splat.recon.calibration.posterior import Posterior
@@ -36,7 +36,8 @@ def refined(fit: GaussianFit, known: bool, named: Sequence[Material]) -> tuple[C
     bulk = int(np.abs(np.log(prior.levels_per_mm / stats.bulk_per_mm)).argmin())
     if named:
         spreads = np.array([0.0 if each in named else UNNAMED for each in curve.basis])
-        level = float(prior.levels_per_mm[bulk]) if curve.basis[bulk] in named and not contents.has_bone else None
+        spongy = contents.has_bone and material("bone") in named  # whose struts raise what the marrow reads
+        level = float(prior.levels_per_mm[bulk]) if curve.basis[bulk] in named and not spongy else None
     else:
         spreads = np.array(BLIND if now.blind else WITH_BONE if contents.has_bone and bulk == 0 else WITHOUT_BONE)
 

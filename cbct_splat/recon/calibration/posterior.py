@@ -54,6 +54,7 @@ SHAPE_OF = {
 }
 HARDENING = Unknown("material", 0, 0, -1.2, 0.3, 0.01)
 FORWARD_SCATTER = 0.1  # for each steradian, by Klein and Nishina, where Compton scatter is most of the attenuation
+USUAL_SHARE = 0.45  # of that, as the object absorbs some and a grid more. A real detector is taken to see this much
 SCATTER_WIDTH = 0.15  # of the detector's longer side
 THINNEST_MM = 0.1  # of aluminium
 UNSTATED_FILTER = 0.25  # -log T of the window, air and cover that a stated filter usually leaves out
@@ -63,7 +64,7 @@ DENSITY_ERROR = 0.01  # of a named material in a thick solid. Thin and porous on
 PRICES = {"spectrum": 6.0, "scatter": 8.0, "wedge": 8.0}  # what an explanation must gain, in log likelihood
 
 
-def _usual_strength(geometry: ConeBeam, grid: Grid) -> float:
+def _full_strength(geometry: ConeBeam, grid: Grid) -> float:
     """The share of the photons that the object takes from the beam which then land on the detector."""
     gap = float(np.median(np.linalg.norm(geometry.centres - grid.centre_mm, axis=1)))
     return float(np.clip(FORWARD_SCATTER * (geometry.longer_side_mm / max(gap, 1e-9)) ** 2, 0.003, 0.1))
@@ -110,7 +111,9 @@ class Posterior:
         self.centre = np.zeros_like(self.start)
         self.centre[PLACE["glare"]] = USUAL_GLARE * bool(stats.noise.spread_px)
         if not now.blind:
-            self.spreads[PLACE["strength"]] = _usual_strength(evidence.geometry, stats.grid)
+            strength = _full_strength(evidence.geometry, stats.grid)
+            self.spreads[PLACE["strength"]] = strength
+            self.centre[PLACE["strength"]] = USUAL_SHARE * strength * bool(stats.noise.spread_px)
         self.tails = np.where([each.group == "scatter" for each in UNKNOWNS.values()] + [False] * len(spreads), 3, 1e6)
 
     def _filtration_for(self, depth: float) -> float:

@@ -32,7 +32,11 @@ VIEWS_PER_VOXEL = 1.3  # in each subset, for each voxel across the grid
 LARGEST_GAIN = 0.55  # of one subset at any frequency: opposite views may double it, and 1.45 is unstable
 MOMENTUM = 0.6
 REHARDEN_AT, REHARDEN_BY = 0.4, 0.7  # when, and how far, the voxels replace the Gaussians as the source of hardening
-SAMPLE_PIXELS = 400_000  # for the statistics of the rays
+SAMPLE_PIXELS, FEWER = 400_000, 4  # for the statistics of the rays, and so many times fewer for those of each step
+# What no step explains, such as phase contrast or a drifting flat field, counts as noise: the prior grows with the
+# residual's variance over the noise's, beyond what sharp edges usually leave, and up to a bound.
+USUAL_EXCESS, LARGEST_EXCESS = 1.7, 4.0
+MEDIAN_OF_SQUARES = 0.455  # of standard normal values
 VOXEL_BLUR = 1 / 12  # voxels squared, of a mean over a voxel
 
 
@@ -68,11 +72,12 @@ class VoxelRefinement:
 
         self.volume = self.ahead = self.start
         self.dual = backend.xp.zeros((3, *(length + 1 for length in grid.shape)), backend.dtype)
-        self.step, self.pace, self.least = 0, 1.0, math.inf
+        self.step, self.pace, self.least, self.excess = 0, 1.0, math.inf, LARGEST_EXCESS
         self.hardened: Array = 0  # the volume that the rays were last made monochromatic with
 
     def state(self) -> State:
-        return {name: getattr(self, name) for name in ("volume", "ahead", "dual", "step", "pace", "least", "hardened")}
+        names = "volume", "ahead", "dual", "step", "pace", "least", "excess", "hardened"
+        return {name: getattr(self, name) for name in names}
 
     def restore(self, state: State) -> None:
         for name, value in state.items():
@@ -132,8 +137,15 @@ class VoxelRefinement:
 
         return window
 
-    def _residual(self, volume: Array) -> Callable[[slice], Array]:
-        project = self._projection(volume)
+    def _excess(self, project: Callable[[slice], Array]) -> float:
+        """The variance of the residual over that of the noise, in a few of the sampled views."""
+        few, noise = slice(0, self.sample.stop, FEWER * self.sample.step), self.stats.noise
+        believed = self.sample_shadow[::FEWER] & (self.weights[few] > 0.5)
+        squares = ((self.integrals[few] - project(few)) ** 2 / self.sample_photons[::FEWER])[believed]
+        typical = float(self.backend.xp.median(squares)) / MEDIAN_OF_SQUARES if len(squares) else 1.0
+        return typical * (noise.broad / noise.pixel) ** 2
+
+    def _residual(self, project: Callable[[slice], Array]) -> Callable[[slice], Array]:
         return lambda views: sharpened(self.weights[views] * (self.integrals[views] - project(views)), self.voxel_blur)
 
     def run(self) -> Iterator[float]:
@@ -152,12 +164,14 @@ class VoxelRefinement:
             if len(self.dense) > 10 and settings.detail_passes >= 3 and step == round(REHARDEN_AT * steps):
                 self.hardened, self.least = self.volume, math.inf
                 self._reharden()
-            correction = subsets * backproject(self._residual(self.ahead), step % subsets, subsets)
+            project = self._projection(self.ahead)
+            self.excess = min(self.excess, self._excess(project) / USUAL_EXCESS)
+            correction = subsets * backproject(self._residual(project), step % subsets, subsets)
             size = float((correction * correction).sum())
             if size > 2 * self.least:  # on an unusual trajectory FDK can overshoot
                 self.pace, self.least = self.pace / 2, math.inf
             self.least = min(self.least, size)
-            rate = self.pace * (1 + ANNEALING * (1 - (step + 1) / steps) ** 3)
+            rate = self.pace * max(1 + ANNEALING * (1 - (step + 1) / steps) ** 3, self.excess)
             noisy = self.ahead + self.metal + self.pace * correction - rate * air
             better = backend.denoise(noisy, self.dual, rate * strength, EDGE * noise, 4) - self.metal
             change = better - self.volume
