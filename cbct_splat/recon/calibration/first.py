@@ -12,7 +12,7 @@ from cbct_splat.scanner.scan import Scan
 from cbct_splat.scanner.scatter import Scatter
 
 USUAL_SCINTILLATOR_MM = 0.5  # of caesium iodide: flat panels have 0.3 to 0.7
-USUAL_SPOT = 0.75  # the focal spot's blur over the scintillator's. Too wide a start is far worse than too narrow a one
+USUAL_SPOT = 0.65  # the focal spot's blur over the scintillator's. Too wide a start is far worse than too narrow a one
 USUAL_GLARE = 0.025  # flat panels have 1 to 10%
 GLARE_WIDTH, HALO_WIDTH = 0.15, 0.025  # of the detector's longer side
 

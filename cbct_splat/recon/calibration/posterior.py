@@ -54,7 +54,7 @@ SHAPE_OF = {
 }
 HARDENING = Unknown("material", 0, 0, -1.2, 0.3, 0.01)
 FORWARD_SCATTER = 0.1  # for each steradian, by Klein and Nishina, where Compton scatter is most of the attenuation
-USUAL_SHARE = 0.45  # of that, as the object absorbs some and a grid more. A real detector is taken to see this much
+USUAL_SHARE = 0.45, 0.2  # of that which a real detector sees, and its spread: the object absorbs some, and a grid more
 SCATTER_WIDTH = 0.15  # of the detector's longer side
 THINNEST_MM = 0.1  # of aluminium
 UNSTATED_FILTER = 0.25  # -log T of the window, air and cover that a stated filter usually leaves out
@@ -109,11 +109,11 @@ class Posterior:
         self.fixed = [] if stats.scan.detector.glare is None else [PLACE["glare"]]
         self.always = [PLACE["unblurring"]] if now.blur_mm else []
         self.centre = np.zeros_like(self.start)
-        self.centre[PLACE["glare"]] = USUAL_GLARE * bool(stats.noise.spread_px)
+        self.full_strength, strength = _full_strength(evidence.geometry, stats.grid), PLACE["strength"]
+        if stats.noise.spread_px:  # a real detector
+            self.centre[[PLACE["glare"], strength]] = USUAL_GLARE, USUAL_SHARE[0] * self.full_strength
         if not now.blind:
-            strength = _full_strength(evidence.geometry, stats.grid)
-            self.spreads[PLACE["strength"]] = strength
-            self.centre[PLACE["strength"]] = USUAL_SHARE * strength * bool(stats.noise.spread_px)
+            self.spreads[strength] = self.full_strength * (USUAL_SHARE[1] if stats.noise.spread_px else 1)
         self.tails = np.where([each.group == "scatter" for each in UNKNOWNS.values()] + [False] * len(spreads), 3, 1e6)
 
     def _filtration_for(self, depth: float) -> float:

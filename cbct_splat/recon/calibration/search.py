@@ -13,7 +13,7 @@ import numpy as np
 from cbct_splat.recon.calibration.posterior import PLACE, PRICES, UNKNOWNS, Fitted, Posterior
 from cbct_splat.scanner.calibration import Calibration
 
-MUCH_SCATTER = 0.05  # its usual strength, where the detector is close behind a large object
+MUCH_SCATTER = 0.05  # its full strength, where the detector is close behind a large object
 UNEXPLAINED, MOST_LEFT = 4.0, 0.6  # a disagreement of so many errors must fall to this share to count
 
 
@@ -61,10 +61,10 @@ def _likeliest_fit(posterior: Posterior, among: list[frozenset[str]]) -> Fitted:
         other[PLACE["even"]] = min(0.5 * posterior.evidence.darkest, 0.1)
         fits.append(posterior.fit(frozenset().union(*among) - {"wedge"}, other))
     scatter = posterior.now.scatter
-    if scatter and not scatter.strength and posterior.spreads[PLACE["strength"]] >= MUCH_SCATTER:
+    if scatter and not scatter.strength and posterior.full_strength >= MUCH_SCATTER:
         # A little scatter makes things no better where there is much, so come from that side too.
         other = posterior.start.copy()
-        other[[PLACE["strength"], PLACE["width"]]] = posterior.spreads[PLACE["strength"]], math.log(2)
+        other[[PLACE["strength"], PLACE["width"]]] = posterior.full_strength, math.log(2)
         fits.append(posterior.fit(among[-1], other))
     return _likeliest(fits)
 
