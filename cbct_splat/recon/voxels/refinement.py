@@ -26,11 +26,12 @@ from cbct_splat.recon.voxels.weights import VolumeNoise, ray_variances, sharpene
 from cbct_splat.scanner.scan import batches
 
 # In units of FDK's noise: the strength of the total variation, the step at which it relents, the pull to zero in air.
-STRENGTH, EDGE, AIR = 0.57, 20.0, 0.3
-ANNEALING = 8.0  # times both more at first: where rays weigh little, nothing else clears the Gaussians' streaks in time
+STRENGTH, EDGE, AIR = 0.5, 20.0, 0.7
+ANNEALING = 8.0  # times more strength at first: where rays weigh little, nothing else clears the Gaussians' streaks in time
 VIEWS_PER_VOXEL = 1.3  # in each subset, for each voxel across the grid
 LARGEST_GAIN = 0.55  # of one subset at any frequency: opposite views may double it, and 1.45 is unstable
-MOMENTUM = 0.6
+MOMENTUM = 0.6  # the most that the subsets bear
+DUAL_STEPS = 4  # of the denoiser in each step, which goes on from its last
 REHARDEN_AT, REHARDEN_BY = 0.4, 0.7  # when, and how far, the voxels replace the Gaussians as the source of hardening
 SAMPLE_PIXELS, FEWER = 400_000, 4  # for the statistics of the rays, and so many times fewer for those of each step
 # What no step explains, such as phase contrast or a drifting flat field, counts as noise: the prior grows with the
@@ -157,6 +158,7 @@ class VoxelRefinement:
         backproject = FilteredBackprojector(geometry, grid, backend, self._window(views / subsets), extend=False)
         passed = min(views / (0.9 * stats.width_voxels), 1) ** 0.5  # with few views, the window holds noise back too
         strength = max(STRENGTH * settings.smoothing, 1e-6) * noise * passed
+        edge = EDGE * noise * stats.noise.broad / stats.noise.pixel  # an edge must stand out over broad areas
         steps = math.ceil(settings.detail_passes * max(subsets, 2))
         air = AIR * settings.smoothing * noise / (1 + (self.start / noise) ** 2)
 
@@ -172,8 +174,8 @@ class VoxelRefinement:
                 self.pace, self.least = self.pace / 2, math.inf
             self.least = min(self.least, size)
             rate = self.pace * max(1 + ANNEALING * (1 - (step + 1) / steps) ** 3, self.excess)
-            noisy = self.ahead + self.metal + self.pace * correction - rate * air
-            better = backend.denoise(noisy, self.dual, rate * strength, EDGE * noise, 4) - self.metal
+            noisy = self.ahead + self.metal + self.pace * (correction - air)
+            better = backend.denoise(noisy, self.dual, rate * strength, edge, DUAL_STEPS) - self.metal
             change = better - self.volume
             self.volume, self.ahead, self.step = better, better + min(step / (step + 3), MOMENTUM) * change, step + 1
             if self.step == steps and subsets > 1 and steps > 3 * subsets:

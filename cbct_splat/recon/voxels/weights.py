@@ -14,7 +14,7 @@ from cbct_splat.geometry.grid import Grid
 from cbct_splat.recon.gaussians.rays import squared_steps
 from cbct_splat.scanner.noise import Noise
 
-EDGE_ERROR, PATH_ERROR = 0.07, 0.015  # of a ray's model, for each unit of step and of path through dense Gaussians
+EDGE_ERROR, PATH_ERROR = 0.06, 0.015  # of a ray's model, for each unit of step and of path through dense Gaussians
 CUTOFF = 0.18  # cycles a voxel at a signal-to-noise ratio of 1. It grows as its cube root, as FDK's noise does
 FULL_WEIGHT = 4.0  # up to this multiple of the typical variance
 
