@@ -12,7 +12,7 @@ from cbct_splat.arrays import Array, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.geometry.cone_beam import ConeBeam
 from cbct_splat.geometry.grid import Grid
-from cbct_splat.operators.forward import Beam, ForwardModel
+from cbct_splat.operators.forward import Beam, ForwardModel, subrays_for
 from cbct_splat.operators.gaussians import Gaussians, portion, voxel_means
 from cbct_splat.operators.voxels import VoxelProjector
 from cbct_splat.physics.curve import MaterialCurve
@@ -24,7 +24,7 @@ LINES = 12  # of the spectrum: enough for any beam, not only the one that was fi
 
 
 class ModelRays(NamedTuple):
-    paths: Callable[[slice], tuple[Array, Array]]  # of some views: in each channel, and through the Gaussians alone
+    paths: Callable[[slice], tuple[Array, Array]]  # of some views: for `forward`, and a pixel's through the Gaussians
     forward: ForwardModel
     table: Array  # the Gaussians' share
     rest: Array  # the voxels' share
@@ -72,17 +72,22 @@ class Model:
         """The rays through the volume, which is at the fit's energy, and through the Gaussians beyond its grid."""
         lines = self.curve.lines(calibration.spectrum, LINES)
         channels, beam = self.curve.channels(lines, tolerance)
-        forward = ForwardModel(geometry, calibration, Beam(lines.energies_kev, beam), backend)
+        forward = ForwardModel(
+            geometry, calibration, Beam(lines.energies_kev, beam), backend, subrays_for(geometry, grid)
+        )
         beyond = (np.abs(self.gaussians.centres_mm - grid.centre_mm) > grid.size_mm / 2).any(axis=1)
         table, volumes = self._parts(backend.asarray(volume), grid, np.maximum(self.kept, beyond), channels, backend)
         projections = list(map(VoxelProjector(geometry, grid, backend).of, volumes))
-        cameras = backend.asarray(geometry.cameras())
+        cameras = backend.asarray(forward.rays.cameras())
 
         def paths(views: slice) -> tuple[Array, Array]:
-            out = backend.project(table, cameras[views], geometry.detector_shape)
-            own = out[:, 0].copy()
+            out = backend.project(table, cameras[views], forward.rays.detector_shape)
+            subrays = forward.subrays(out)
+            own = sum(each[:, 0] for each in subrays) / len(subrays)
             for channel, project in enumerate(projections):
-                out[:, channel] += project(views)
+                images = project(views)
+                for subray in subrays:
+                    subray[:, channel] += images
             return out, own
 
         return ModelRays(paths, forward, table, volumes[0])

@@ -13,10 +13,12 @@ from scipy.optimize import brentq
 from cbct_splat.arrays import Array
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.geometry.cone_beam import ConeBeam
+from cbct_splat.geometry.grid import Grid
 from cbct_splat.physics.materials import material
 from cbct_splat.scanner.calibration import Calibration
 from cbct_splat.scanner.scatter import DARKEST
 
+COARSE_PIXEL = 0.7  # voxels: a wider pixel takes 2 x 2 rays, as one cannot follow the edge of a metal part
 REACH = 4.0  # widths: beside opaque metal even the far tail of the blur is a good part of the light
 
 
@@ -40,6 +42,10 @@ def gaussian_taps(variance: float) -> np.ndarray:
         return bell / bell.sum()
 
     return taps(brentq(lambda width: taps(width) @ offsets**2 - variance, 0.1, 2 * math.sqrt(variance) + 1, xtol=1e-9))
+
+
+def subrays_for(geometry: ConeBeam, grid: Grid) -> int:
+    return 2 if geometry.pixel_at(grid.centre_mm).mean() > COARSE_PIXEL * grid.voxel_mm else 1
 
 
 def subdivided(geometry: ConeBeam, subrays: int) -> ConeBeam:

@@ -13,6 +13,7 @@ from cbct_splat.physics.materials import material
 from cbct_splat.recon.gaussians.fit import GaussianFit
 from cbct_splat.recon.gaussians.material import EVEN
 
+LEAST_BONE = 0.005  # of the object's mass
 DENSEST_BONE = 1.15  # times cortical bone, as a fit reads it. Aluminium and glass, which plastics hold, are denser
 
 
@@ -23,7 +24,7 @@ class Contents:
     table: Array
     knots: np.ndarray
     volume: Array
-    has_bone: bool  # or anything else that is denser than the bulk, and is no metal's edge
+    has_bone: bool  # or anything else between the bulk and bone that is no denser part's edge
     solid_per_mm: float  # the bulk's attenuation away from its edges, or 0 if it has no such place
     densest_per_mm: float  # that some whole Gaussian lies in
 
@@ -45,7 +46,8 @@ class Contents:
 
         densest_bone = DENSEST_BONE * float(material("bone").per_mm(fit.calibration.energy_kev))
         mean, least = around.mean(axis=0), around.min(axis=0)
-        bone = float((table[9] * (near == 0) * (mean > 1.35 * bulk) * (peak < densest_bone)).sum()) / totals.sum()
+        wider = values_under(table, backend.ndimage.maximum_filter(volume, 5), grid, backend).max(axis=0)
+        bone = float((table[9] * (near == 0) * (mean > 1.35 * bulk) * (wider < densest_bone)).sum()) / totals.sum()
         fitted = median_above(volume, bulk / 3) or bulk  # the statistics's FDK reads a bulk of metal far too low
         solid = to_host(mean[(least > EVEN * around.max(axis=0)) & (abs(mean / fitted - 1) < 0.5)])
         if stats.dimensions < 3:  # a step then holds so few rays that the Gaussians are rough
@@ -54,7 +56,7 @@ class Contents:
             xp.concatenate([table[:9], masses[knots], (table[9] * near * dense)[None]]),
             knots,
             volume,
-            bone > 0.005,
+            bone > LEAST_BONE,
             float(np.median(solid)) if len(solid) > 0.02 * len(mean) else 0.0,
             float(least.max()),
         )

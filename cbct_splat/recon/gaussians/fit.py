@@ -12,7 +12,7 @@ from cbct_splat.arrays import Array, to_host
 from cbct_splat.backends.protocol import Backend
 from cbct_splat.disk.checkpoint import State
 from cbct_splat.geometry.cone_beam import ConeBeam
-from cbct_splat.operators.forward import Beam, ForwardModel
+from cbct_splat.operators.forward import Beam, ForwardModel, subrays_for
 from cbct_splat.operators.gaussians import SAMPLE_BLUR, values_under
 from cbct_splat.physics.curve import relative_attenuation
 from cbct_splat.recon.gaussians.adam import GaussianAdam, Schedule
@@ -31,7 +31,6 @@ REPORT_EVERY = 40  # steps between reads of the loss
 PRUNED_SHARE = 0.04  # of the Gaussians at each densification
 DENSIFY_UNTIL, TIE_UNTIL = 0.6, 0.8  # shares of the steps
 NARROWEST_PIXELS = 0.25
-COARSE_PIXEL = 0.7  # voxels: a wider pixel takes 2 x 2 rays, as one cannot follow the edge of a metal part
 WIDEST_OF_DISTANCE = 0.025  # from the source, which keeps the linearised footprint within 2% of the exact one
 
 
@@ -67,7 +66,7 @@ class GaussianFit:
         self.table, self.materials, self.opaque = table, materials, opaque
         self.stats, self.settings, self.backend = stats, settings, backend
         self.calibration = calibration
-        self.subrays = 2 if stats.pixel_voxels > COARSE_PIXEL else 1
+        self.subrays = subrays_for(stats.scan.geometry, stats.grid)
         self.first_count = table.shape[1]
         self.adam = GaussianAdam(self.first_count, _width_bounds(stats, self.first_count), settings, backend)
         effort = settings.effort if settings.gaussians is None else self.first_count / automatic_count(stats, 1)

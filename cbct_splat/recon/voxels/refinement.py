@@ -27,7 +27,9 @@ from cbct_splat.scanner.scan import batches
 
 # In units of FDK's noise: the strength of the total variation, the step at which it relents, the pull to zero in air.
 STRENGTH, EDGE, AIR = 0.5, 20.0, 0.7
-ANNEALING = 8.0  # times more strength at first: where rays weigh little, nothing else clears the Gaussians' streaks in time
+# Where rays weigh little, only the prior clears the Gaussians' streaks. So it starts stronger: by this much for each
+# unit of `_streaks`, and at most by this.
+ANNEALING, MOST_ANNEALING = 35.0, 12.0
 VIEWS_PER_VOXEL = 1.3  # in each subset, for each voxel across the grid
 LARGEST_GAIN = 0.55  # of one subset at any frequency: opposite views may double it, and 1.45 is unstable
 MOMENTUM = 0.6  # the most that the subsets bear
@@ -37,6 +39,7 @@ SAMPLE_PIXELS, FEWER = 400_000, 4  # for the statistics of the rays, and so many
 # What no step explains, such as phase contrast or a drifting flat field, counts as noise: the prior grows with the
 # residual's variance over the noise's, beyond what sharp edges usually leave, and up to a bound.
 USUAL_EXCESS, LARGEST_EXCESS = 1.7, 4.0
+HALF_WEIGHT = 0.5  # divides the rays that count from the doubtful ones
 MEDIAN_OF_SQUARES = 0.455  # of standard normal values
 VOXEL_BLUR = 1 / 12  # voxels squared, of a mean over a voxel
 
@@ -138,10 +141,18 @@ class VoxelRefinement:
 
         return window
 
+    def _streaks(self) -> float:
+        """The share of the shadow's rays that weigh little, times the Gaussians' squared residual there over noise."""
+        doubtful = self.sample_shadow & (self.weights[self.sample] < HALF_WEIGHT)
+        squares = (self.sample_residual**2 / self.sample_photons)[doubtful]
+        return (
+            len(squares) / int(self.sample_shadow.sum()) * float(self.backend.xp.median(squares)) if len(squares) else 0
+        )
+
     def _excess(self, project: Callable[[slice], Array]) -> float:
         """The variance of the residual over that of the noise, in a few of the sampled views."""
         few, noise = slice(0, self.sample.stop, FEWER * self.sample.step), self.stats.noise
-        believed = self.sample_shadow[::FEWER] & (self.weights[few] > 0.5)
+        believed = self.sample_shadow[::FEWER] & (self.weights[few] > HALF_WEIGHT)
         squares = ((self.integrals[few] - project(few)) ** 2 / self.sample_photons[::FEWER])[believed]
         typical = float(self.backend.xp.median(squares)) / MEDIAN_OF_SQUARES if len(squares) else 1.0
         return typical * (noise.broad / noise.pixel) ** 2
@@ -159,6 +170,7 @@ class VoxelRefinement:
         passed = min(views / (0.9 * stats.width_voxels), 1) ** 0.5  # with few views, the window holds noise back too
         strength = max(STRENGTH * settings.smoothing, 1e-6) * noise * passed
         edge = EDGE * noise * stats.noise.broad / stats.noise.pixel  # an edge must stand out over broad areas
+        annealing = min(ANNEALING * self._streaks(), MOST_ANNEALING)
         steps = math.ceil(settings.detail_passes * max(subsets, 2))
         air = AIR * settings.smoothing * noise / (1 + (self.start / noise) ** 2)
 
@@ -173,7 +185,7 @@ class VoxelRefinement:
             if size > 2 * self.least:  # on an unusual trajectory FDK can overshoot
                 self.pace, self.least = self.pace / 2, math.inf
             self.least = min(self.least, size)
-            rate = self.pace * max(1 + ANNEALING * (1 - (step + 1) / steps) ** 3, self.excess)
+            rate = self.pace * max(1 + annealing * (1 - (step + 1) / steps) ** 3, self.excess)
             noisy = self.ahead + self.metal + self.pace * (correction - air)
             better = backend.denoise(noisy, self.dual, rate * strength, edge, DUAL_STEPS) - self.metal
             change = better - self.volume
@@ -189,7 +201,7 @@ class VoxelRefinement:
         """
         volume = self.volume
         model, weights = self._projection(volume)(self.sample), self.weights[self.sample]
-        residual, believed = self.integrals[self.sample] - model, (weights > 0.5) & self.sample_shadow
+        residual, believed = self.integrals[self.sample] - model, (weights > HALF_WEIGHT) & self.sample_shadow
         sharp = sharpness(residual, model, self.sample_photons, believed)
         volume = without_ringing(volume, sharp, self.backend)
         if share := gaussians_share(residual, self.sample_residual, weights):
