@@ -54,7 +54,7 @@ def _quiet_rows(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The noise of short pieces of rows, (piece, `PIECE`), from `runs` of three views: (run, view, row, column).
 
     Second differences between views remove the rings and most of the object. In the second array, those between rows
-    remove the rest. Neither changes the correlation along the rows much. Clipped pixels have no noise, and are left out.
+    remove the rest. Neither changes the correlation along the rows much. Clipped pixels are left out.
     """
     smooth = ndimage.uniform_filter(runs.mean(axis=1), (1, 3, 3))
     structure = sum(np.gradient(smooth, axis=axis) ** 2 for axis in (1, 2) if smooth.shape[axis] > 1)

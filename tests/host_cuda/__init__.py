@@ -16,8 +16,9 @@ import numpy as np
 import scipy.fft
 import scipy.ndimage
 
-FUNCTIONS = """abs argsort argwhere ascontiguousarray broadcast_to clip concatenate cumsum divide exp flatnonzero full gradient
-empty_like median interp isfinite log maximum minimum multiply ones_like searchsorted sqrt stack unravel_index where zeros zeros_like"""
+FUNCTIONS = """abs argsort argwhere ascontiguousarray broadcast_to clip concatenate cumsum divide empty_like exp
+flatnonzero full gradient interp isfinite log maximum median minimum multiply ones_like searchsorted sqrt stack
+unravel_index where zeros zeros_like"""
 NDIMAGE = "affine_transform correlate1d map_coordinates maximum_filter uniform_filter uniform_filter1d"
 METHODS = "all any astype copy max mean min ravel reshape sum take transpose"
 

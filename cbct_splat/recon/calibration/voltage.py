@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cbct_splat.physics.materials import Material, material
+from cbct_splat.physics.materials import SOFTEST, Material, material
 from cbct_splat.recon.calibration.contents import Contents
 from cbct_splat.scanner.calibration import Calibration
 
 BULK_ERROR, DENSEST_ERROR = 0.15, 0.5  # how far from a named material a solid may read, and above the densest one
+LIGHTEST, DENSEST, MINERAL = 0.68, 1.2, 1.6  # times water: what tissue can read, and from where it is clearly none
 
 
 def voltage_doubt(calibration: Calibration, contents: Contents, named: Sequence[Material]) -> str | None:
@@ -36,6 +37,7 @@ def _sign(calibration: Calibration, contents: Contents, named: Sequence[Material
         if (times := solid / levels[nearest]) > 0.5:
             return f"{nearest} reads {times - 1:+.0%}. Is its density right?" if abs(times - 1) > BULK_ERROR else None
     times = solid / float(material("water").per_mm(energy))
-    if contents.has_bone and (0 < times < 0.68 or 1.2 < times < 1.6):  # beyond that it is clearly a mineral
+    wax = float(material(SOFTEST).per_mm(energy) / material("water").per_mm(energy))  # which holds many a specimen
+    if contents.has_bone and (0 < times < min(LIGHTEST, (1 - BULK_ERROR) * wax) or DENSEST < times < MINERAL):
         return f"the bulk attenuates {times:.2f} times as much as water. If it is tissue, check the voltage"
     return None
