@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -130,14 +131,19 @@ def test_metal_in_water_leaves_fdk_as_it_is_unnamed(metal, rows):
     ],
 )
 def test_the_usual_materials_stand_in_where_no_named_one_can(named, bulk, basis, u):
-    curve = named_curve([*map(material, named.split())], 60, float(material(bulk).per_mm(60)), extended=True)
+    curve = named_curve(
+        [*map(material, named.split())],
+        60,
+        SimpleNamespace(bulk_per_mm=float(material(bulk).per_mm(60)), peak_per_mm=9),
+        extended=True,
+    )
     assert [each.name for each in curve.basis] == basis.split()
     prior = MaterialPrior.for_basis(curve)
     assert prior.look_up(prior.levels_per_mm, curve, curve.u) == pytest.approx(u, abs=0.01)
 
 
 def test_beside_a_named_metal_the_curve_reaches_plastics():
-    curve = named_curve([material("Fe")], 50, 0.02, extended=True)
+    curve = named_curve([material("Fe")], 50, SimpleNamespace(bulk_per_mm=0.02, peak_per_mm=9), extended=True)
     shares = curve.shares_at(np.array([curve.nearest_u(material("PE"))]))[0]
     found = shares @ [each.per_mm(30) / each.per_mm(50) for each in curve.basis]
     assert found == pytest.approx(material("PE").per_mm(30) / material("PE").per_mm(50), rel=0.03)

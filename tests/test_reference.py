@@ -8,6 +8,7 @@ import cbct_splat as cs
 from cbct_splat.backends.protocol import AdamRule, LossRule
 from cbct_splat.backends.reference import ReferenceBackend
 from cbct_splat.checks import random_table
+from cbct_splat.operators.forward import Beam, ForwardModel
 from cbct_splat.operators.gaussians import Gaussians
 from cbct_splat.recon.gaussians.fit import WIDEST_OF_DISTANCE
 from cbct_splat.recon.gaussians.objective import Objective
@@ -109,10 +110,12 @@ def test_gradient_of_the_whole_objective(reference, rng, settings):
     table = random_table(rng, 10, 2, 9.0)
     scan = cs.Scan(rng.uniform(0, 0.5, (3, 24, 28)), GEOMETRY)
     beam = np.array([[np.log(0.4), 1.5, 0.7], [np.log(0.6), 0.8, -0.2]])
-    objective = Objective(Rays.of(scan, 0.05, np.inf, settings.ray_weights, reference), beam, GRID, settings, reference)
+    rays, lines = Rays.of(scan, 0.05, np.inf, settings.ray_weights, False, reference), cs.Spectrum([40, 70], [2, 3])
+    model = ForwardModel(rays.geometry, cs.Calibration(lines, blur_mm=1), Beam(lines.energies_kev, beam), reference, 2)
+    objective = Objective(rays, model, GRID, settings, reference)
 
     def evaluate(at):
-        return objective(at, slice(0, 2), 1)
+        return objective(at, np.arange(10) < 4, slice(0, 2), 1)
 
     assert_gradient(lambda t: evaluate(t)[0].sum(), table, evaluate(table)[1], rng, tolerance=1e-4)
 

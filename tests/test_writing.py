@@ -69,7 +69,7 @@ def test_a_failed_save_keeps_the_earlier_result(tmp_path, result):
         (
             "result.json",
             lambda data: json.dumps(json.loads(data) | {"format_version": 3}).encode(),
-            "version 2.*upgrade",
+            "version 3.*upgrade",
         ),
         ("result.json", lambda data: data[:50], "cannot load"),
         ("volume.npy", lambda data: data[:-50], "cannot load"),

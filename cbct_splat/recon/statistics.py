@@ -31,6 +31,7 @@ class ScanStatistics:
     ceiling: float
     bulk_per_mm: float
     dense_per_mm: float
+    peak_per_mm: float
     occupied_voxels: int
     width_voxels: int  # the grid's longest side across the axis of rotation
 
@@ -65,4 +66,6 @@ def scan_statistics(
     dense = min(DENSE * bulk, float(material("Ti").per_mm(energy_kev)) if energy_kev else np.inf)
     occupied = int((volume > 0.1 * (dense / DENSE)).sum())
     across = int(np.delete(grid.shape, axis.argmax()).max())
-    return ScanStatistics(scan, grid, noise, estimate_ceiling(scan, noise), bulk, dense, occupied, across), volume
+    return ScanStatistics(
+        scan, grid, noise, estimate_ceiling(scan, noise), bulk, dense, float(volume.max()), occupied, across
+    ), volume

@@ -13,15 +13,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cbct_splat.arrays import Array, to_host
-from cbct_splat.recon.gaussians.fit import REPORT_EVERY, GaussianFit
+from cbct_splat.recon.gaussians.fit import REPORT_EVERY, GaussianFit, dense_share
 
 SAMPLE_PIXELS, FEWEST_VIEWS = 10**5, 4  # for a step, and as many held out
 NUDGE = 0.01  # of each unknown, for its slope
 DAMPING = 0.01  # Marquardt's: the two blurs have nearly the same effect
 WIDEST_PX = 4.0  # a scan that is blurred more should be binned
 LARGEST_STEP = 0.25  # pixels squared, plus as much of the present variance
-# Of the held-out loss, for a first step. Edges that the Gaussians cannot follow gain up to half as much.
-LEAST_GAINS = {"any": 0.05, "more": 0.01, "less": 0.025}
+# Of the held-out loss, for a first step up and down. Edges that the Gaussians cannot follow gain up to half as much.
+LEAST_GAINS = 0.01, 0.025
 FASTER, FASTEST = 1.6, 6.0  # the object follows each step and hides the rest, so steps one way grow by this, up to that
 
 type Loss = Callable[[np.ndarray], tuple[float, Array, Array]]
@@ -42,13 +42,12 @@ class BlurSearch:
         first = fit.step // REPORT_EVERY * 2 * count % (len(geometry) - 2 * count + 1)
         own, held_out = (_loss(fit, slice(start, start + count)) for start in (first, first + count))
         pitch = fit.stats.scan.geometry.pitch_mm[1]
-        variance, move = (fit.calibration.blur_mm / pitch) ** 2, _newton_step(own, fit)
+        variance, (move, unchanged) = (fit.calibration.blur_mm / pitch) ** 2, _newton_steps(own, fit)
         least, largest = fit.stats.noise.spread_px**2, LARGEST_STEP * (1 + variance)
         move *= np.clip(move[0], max(least - variance, -largest), largest) / (move[0] or 1)
-        unchanged = np.r_[0, move[1:]]
         with np.errstate(all="ignore"):  # beside opaque metal a wild step overflows, and then gains nothing
             gain = 1 - held_out(move)[0] / min(held_out(0 * move)[0], held_out(unchanged)[0])
-        if gain > (0 if self.pace else LEAST_GAINS["any" if not variance else "more" if move[0] > 0 else "less"]):
+        if gain > (0 if self.pace else LEAST_GAINS[int(move[0] < 0)]) and (variance or _has_metal(fit)):
             self.pace = math.copysign(
                 min(abs(self.pace) * FASTER, FASTEST) if self.pace * move[0] > 0 else FASTER, move[0]
             )
@@ -56,6 +55,11 @@ class BlurSearch:
             fit.recalibrate(
                 replace(fit.calibration, blur_mm=pitch * float(np.clip(variance, least, WIDEST_PX**2)) ** 0.5)
             )
+
+
+def _has_metal(fit: GaussianFit) -> bool:
+    """Without it, a blur would only smooth the Gaussians."""
+    return bool(dense_share(fit.table, fit.stats, fit.backend).any())
 
 
 def _loss(fit: GaussianFit, views: slice) -> Loss:
@@ -81,7 +85,8 @@ def _loss(fit: GaussianFit, views: slice) -> Loss:
     return loss
 
 
-def _newton_step(loss: Loss, fit: GaussianFit) -> np.ndarray:
+def _newton_steps(loss: Loss, fit: GaussianFit) -> tuple[np.ndarray, np.ndarray]:
+    """For all the changes, and for the object's alone."""
     unknowns = 2 + len(fit.table[9:])
     _, pixels, gradient = loss(np.zeros(unknowns))
     nudged, xp = [loss(NUDGE * each) for each in np.eye(unknowns)], fit.backend.xp
@@ -90,4 +95,5 @@ def _newton_step(loss: Loss, fit: GaussianFit) -> np.ndarray:
     )
     normal = to_host(slopes @ curvatures.T).astype(float)
     normal = (normal + normal.T) / 2 + DAMPING * np.diag(np.diag(normal))
-    return -np.linalg.lstsq(normal, to_host(slopes @ gradient).astype(float))[0]
+    descent = -to_host(slopes @ gradient).astype(float)
+    return np.linalg.lstsq(normal, descent)[0], np.r_[0, np.linalg.lstsq(normal[1:, 1:], descent[1:])[0]]

@@ -39,7 +39,7 @@ UNKNOWNS = {
     "glare_width": Unknown("scatter", 0.5, 0.5, -1.0, 2.0, 0.02),  # each width is the log of a factor on the usual one
     "halo_share": Unknown("scatter", 0.15, 0.15, -0.5, 0.4, 0.01),  # of the glare, beyond a half
     "strength": Unknown("scatter", 0.1, 0.1, 0.0, 1.0, 2e-4),
-    "width": Unknown("scatter", 0.4, 0.5, -1.5, 1.2, 0.02),
+    "width": Unknown("scatter", 0.4, 0.5, -0.5, 1.2, 0.02),
     "even": Unknown("scatter", 0.003, 0.05, 0.0, MOST_GLARE, 2e-5),
     "heel_down": Unknown("wedge", 0.05, 0.05, -0.3, 0.3, 0.005),  # each as the wedge's -log T at the mean energy
     "heel_across": Unknown("wedge", 0.05, 0.05, -0.3, 0.3, 0.005),
@@ -110,10 +110,10 @@ class Posterior:
         self.always = [PLACE["unblurring"]] if now.blur_mm else []
         self.centre = np.zeros_like(self.start)
         self.full_strength, strength = _full_strength(evidence.geometry, stats.grid), PLACE["strength"]
-        if stats.noise.spread_px:  # a real detector
+        if now.blur_mm:  # a real scanner
             self.centre[[PLACE["glare"], strength]] = USUAL_GLARE, USUAL_SHARE[0] * self.full_strength
         if not now.blind:
-            self.spreads[strength] = self.full_strength * (USUAL_SHARE[1] if stats.noise.spread_px else 1)
+            self.spreads[strength] = self.full_strength * (USUAL_SHARE[1] if now.blur_mm else 1)
         self.tails = np.where([each.group == "scatter" for each in UNKNOWNS.values()] + [False] * len(spreads), 3, 1e6)
 
     def _filtration_for(self, depth: float) -> float:

@@ -18,11 +18,13 @@ UNEXPLAINED, MOST_LEFT = 4.0, 0.6  # a disagreement of so many errors must fall 
 
 
 def explanations(now: Calibration) -> list[frozenset[str]]:
-    """The simplest comes first. What an earlier round has accepted stays. A wedge shows mostly by its scatter."""
+    """The simplest comes first. What an earlier round has accepted stays. A scanner that blurs has some glare,
+    and a wedge shows mostly by its scatter.
+    """
     beams: list[set[str]] = [{"spectrum", "voltage"}] if now.blind else [set(), {"spectrum"}]
     beams = beams if now.stated.is_continuous else [set()]
     beams = beams[-1:] if now.filter_mm or now.tilt else beams
-    scatters = [{"scatter"}] if now.scatter else [set(), {"scatter"}]
+    scatters = [{"scatter"}] if now.scatter or now.blur_mm else [set(), {"scatter"}]
     among = [frozenset(beam | scatter) for scatter in scatters for beam in beams]
     if now.has_wedge:
         return [each | {"wedge"} for each in among]

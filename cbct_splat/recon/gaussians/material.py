@@ -158,7 +158,7 @@ class TiedMaterial(FreeMaterial):
         self.hardness, self.blend = self.hardness[origins], self.blend[:, origins]
 
 
-def named_curve(named: Sequence[Material], energy_kev: float, bulk_per_mm: float, extended: bool) -> MaterialCurve:
+def named_curve(named: Sequence[Material], energy_kev: float, stats: ScanStatistics, extended: bool) -> MaterialCurve:
     """A path through the `named` materials, and through the usual ones for what these cannot stand for.
 
     People name the plastic and forget its screws, or the gold and not the steel. So a lighter bulk, and if `extended`
@@ -166,9 +166,10 @@ def named_curve(named: Sequence[Material], energy_kev: float, bulk_per_mm: float
     """
     levels = [float(each.per_mm(energy_kev)) for each in named]
     usual = {each: float(each.per_mm(energy_kev)) for each in map(material, USUAL)}
-    only_metals = bulk_per_mm < LIGHT_BULK * min(levels)
+    only_metals = stats.bulk_per_mm < LIGHT_BULK * min(levels)
     lighter = [each for each, level in usual.items() if only_metals and level < APART * min(levels)]
-    denser = [each for each, level in usual.items() if extended and APART * level > max(levels)]
+    shows_more = only_metals or APART * stats.peak_per_mm > stats.bulk_per_mm  # than one material and its rims
+    denser = [each for each, level in usual.items() if extended and shows_more and APART * level > max(levels)]
     return MaterialCurve.through([*lighter, *dict.fromkeys(named)], energy_kev, denser, extended and bool(lighter))
 
 
@@ -182,7 +183,7 @@ def material_rule(
 ) -> FreeMaterial:
     """The rule that `settings` asks for, on the Bezier curve or on a path through the `named` materials."""
     energy, spectrum, tied = calibration.energy_kev, calibration.spectrum, settings.material != "free"
-    curve = named_curve(named, energy, stats.bulk_per_mm, tied) if named else MaterialCurve.bezier(energy, tied)
+    curve = named_curve(named, energy, stats, tied) if named else MaterialCurve.bezier(energy, tied)
     prior = MaterialPrior.for_basis(curve) if named else MaterialPrior.for_tissue_and_metal(curve)
     if calibration.blind:  # neither energies nor lengths are known, so the bulk takes the place of water
         prior = replace(prior, levels_per_mm=prior.levels_per_mm * stats.bulk_per_mm / material("water").per_mm(energy))

@@ -26,7 +26,7 @@ from cbct_splat.recon.voxels.weights import VolumeNoise, ray_variances, sharpene
 from cbct_splat.scanner.scan import batches
 
 # In units of FDK's noise: the strength of the total variation, the step at which it relents, the pull to zero in air.
-STRENGTH, EDGE, AIR = 0.5, 20.0, 0.7
+STRENGTH, EDGE, AIR = 0.5, 10.0, 0.6
 # Where rays weigh little, only the prior clears the Gaussians' streaks. So it starts stronger: by this much for each
 # unit of `_streaks`, and at most by this.
 ANNEALING, MOST_ANNEALING = 35.0, 12.0
@@ -143,7 +143,8 @@ class VoxelRefinement:
 
     def _streaks(self) -> float:
         """The share of the shadow's rays that weigh little, times the Gaussians' squared residual there over noise."""
-        doubtful = self.sample_shadow & (self.weights[self.sample] < HALF_WEIGHT)
+        weights = self.weights[self.sample]
+        doubtful = self.sample_shadow & (weights > 0) & (weights < HALF_WEIGHT)
         squares = (self.sample_residual**2 / self.sample_photons)[doubtful]
         return (
             len(squares) / int(self.sample_shadow.sum()) * float(self.backend.xp.median(squares)) if len(squares) else 0
@@ -169,10 +170,10 @@ class VoxelRefinement:
         backproject = FilteredBackprojector(geometry, grid, backend, self._window(views / subsets), extend=False)
         passed = min(views / (0.9 * stats.width_voxels), 1) ** 0.5  # with few views, the window holds noise back too
         strength = max(STRENGTH * settings.smoothing, 1e-6) * noise * passed
-        edge = EDGE * noise * stats.noise.broad / stats.noise.pixel  # an edge must stand out over broad areas
+        edge = EDGE * noise * (stats.noise.broad / stats.noise.pixel) ** 2  # deblurring raises the steps of noise
         annealing = min(ANNEALING * self._streaks(), MOST_ANNEALING)
         steps = math.ceil(settings.detail_passes * max(subsets, 2))
-        air = AIR * settings.smoothing * noise / (1 + (self.start / noise) ** 2)
+        air = AIR * settings.smoothing * noise / (1 + ((self.start + self.metal) / noise) ** 2)
 
         for step in range(self.step, steps):
             if len(self.dense) > 10 and settings.detail_passes >= 3 and step == round(REHARDEN_AT * steps):
@@ -186,7 +187,7 @@ class VoxelRefinement:
                 self.pace, self.least = self.pace / 2, math.inf
             self.least = min(self.least, size)
             rate = self.pace * max(1 + annealing * (1 - (step + 1) / steps) ** 3, self.excess)
-            noisy = self.ahead + self.metal + self.pace * (correction - air)
+            noisy = self.ahead + self.metal + self.pace * correction - rate * air
             better = backend.denoise(noisy, self.dual, rate * strength, edge, DUAL_STEPS) - self.metal
             change = better - self.volume
             self.volume, self.ahead, self.step = better, better + min(step / (step + 3), MOMENTUM) * change, step + 1

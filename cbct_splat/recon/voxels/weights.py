@@ -26,7 +26,7 @@ def ray_variances(
     xp = namespace(measured)
     photons = noise.broad**2 * xp.exp(xp.clip(measured, -1, 40)) / slope**2
     variance = photons + (edges * EDGE_ERROR) ** 2 * squared_steps(metal) + (PATH_ERROR * metal) ** 2
-    return photons, xp.where(measured < ceiling, variance, xp.inf)
+    return photons, xp.where(measured < ceiling, variance, np.inf)
 
 
 def sharpened(images: Array, variance: float) -> Array:
