@@ -1,4 +1,4 @@
-"""The whole method, stage by stage: stats, first Gaussians, calibration, the fit, the voxel refinement."""
+"""The whole method, stage by stage: statistics, first Gaussians, the fit with calibration, the voxel refinement."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ FEW_VIEWS, MANY_VIEWS = 12, 64  # for the first look, and for the fit
 WITH_BONE, WITHOUT_BONE, BLIND = (0.1, 0.15, 0.2, 0.1, 0.1), (1.0, 0.4, 0.3, 0.1, 0.1), (0.0, 0.5, 0.5, 0.5, 0.5)
 UNNAMED = 0.3  # the same for the tissue that joins named metals
 NEGLIGIBLE = 0.005  # a change of the line integrals under this is no reason to leave the stated beam
-SETTLED = 0.02  # and one under this leaves the Gaussians' account as it is, so it needs no further round, unless they are to be a known solid
+SETTLED = 0.02  # and one under this needs no further round, unless the bulk is a known solid
 
 
 def refined(fit: GaussianFit, known: bool, named: Sequence[Material]) -> tuple[Calibration, float]:

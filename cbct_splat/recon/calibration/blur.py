@@ -48,13 +48,10 @@ class BlurSearch:
         with np.errstate(all="ignore"):  # beside opaque metal a wild step overflows, and then gains nothing
             gain = 1 - held_out(move)[0] / min(held_out(0 * move)[0], held_out(unchanged)[0])
         if gain > (0 if self.pace else LEAST_GAINS[int(move[0] < 0)]) and (variance or _has_metal(fit)):
-            self.pace = math.copysign(
-                min(abs(self.pace) * FASTER, FASTEST) if self.pace * move[0] > 0 else FASTER, move[0]
-            )
-            variance += float(np.clip(abs(self.pace) * move[0], -largest, largest))
-            fit.recalibrate(
-                replace(fit.calibration, blur_mm=pitch * float(np.clip(variance, least, WIDEST_PX**2)) ** 0.5)
-            )
+            pace = min(abs(self.pace) * FASTER, FASTEST) if self.pace * move[0] > 0 else FASTER
+            variance = float(np.clip(variance + np.clip(pace * move[0], -largest, largest), least, WIDEST_PX**2))
+            self.pace = math.copysign(pace, move[0])
+            fit.recalibrate(replace(fit.calibration, blur_mm=pitch * variance**0.5))
 
 
 def _has_metal(fit: GaussianFit) -> bool:

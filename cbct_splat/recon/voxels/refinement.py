@@ -26,7 +26,7 @@ from cbct_splat.recon.voxels.weights import VolumeNoise, ray_variances, sharpene
 from cbct_splat.scanner.scan import batches
 
 # In units of FDK's noise: the strength of the total variation, the step at which it relents, the pull to zero in air.
-STRENGTH, EDGE, AIR = 0.5, 10.0, 0.6
+STRENGTH, EDGE, AIR = 0.5, 10.0, 1.2
 # Where rays weigh little, only the prior clears the Gaussians' streaks. So it starts stronger: by this much for each
 # unit of `_streaks`, and at most by this.
 ANNEALING, MOST_ANNEALING = 35.0, 12.0
