@@ -21,6 +21,7 @@ QUIET_SHARE = 0.3  # of the pixels, those with the least structure around them, 
 LEAST_CORRELATION = 0.08  # the sample's own texture gives up to this much
 WIDEST_SPREAD = 1.5  # pixels: beyond this the correlation of neighbours hardly grows, so it cannot tell the width
 PIECE, FEWEST_PIECES = 6, 1000  # pixels of a row; so many such pieces give a correlation to 0.05
+WHOLE_ERROR = 1.2  # the factor by which a spread's whole width may be measured too low
 LONGEST_TAIL = 1.5  # a spread's whole width over its core's. An exponential one has 1.4, and texture would add more
 LAGS = np.arange(8)
 
@@ -107,7 +108,9 @@ class Noise:
         pixel = _deviation(clean[:, 0]) / math.sqrt(_correlations(core)[:3] @ (6, -8, 2) if rows >= 3 else 1)
         if pixel < LEAST_NOISE / 3:  # what is left then is the object's own texture
             return cls(roughness(scan), 0.0, axes)
-        return cls(min(max(pixel, LEAST_NOISE), 1.0), min(_whole_spread(plain), LONGEST_TAIL * core), axes)
+        whole = _whole_spread(plain)  # the less exact of the two, so the core's width holds it from both sides
+        spread = min(max(whole, min(core, WHOLE_ERROR * whole)), LONGEST_TAIL * core)
+        return cls(min(max(pixel, LEAST_NOISE), 1.0), spread, axes)
 
     @property
     def broad(self) -> float:

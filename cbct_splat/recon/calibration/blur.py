@@ -20,8 +20,9 @@ NUDGE = 0.01  # of each unknown, for its slope
 DAMPING = 0.01  # Marquardt's: the two blurs have nearly the same effect
 WIDEST_PX = 4.0  # a scan that is blurred more should be binned
 LARGEST_STEP = 0.25  # pixels squared, plus as much of the present variance
-# Of the held-out loss, for a first step up and down. Edges that the Gaussians cannot follow gain up to half as much.
-LEAST_GAINS = 0.01, 0.025
+# A step must gain this share of the held-out loss: (up, down), at first and later. The Gaussians are softer than the
+# object, which speaks for less blur. Where there is none, edges that they cannot follow gain half of `FIRST_GAIN`.
+LEAST_GAINS, FIRST_GAIN = ((0.0025, 0.025), (0.0, 0.005)), 0.01
 FASTER, FASTEST = 1.6, 6.0  # the object follows each step and hides the rest, so steps one way grow by this, up to that
 
 type Loss = Callable[[np.ndarray], tuple[float, Array, Array]]
@@ -47,7 +48,8 @@ class BlurSearch:
         move *= np.clip(move[0], max(least - variance, -largest), largest) / (move[0] or 1)
         with np.errstate(all="ignore"):  # beside opaque metal a wild step overflows, and then gains nothing
             gain = 1 - held_out(move)[0] / min(held_out(0 * move)[0], held_out(unchanged)[0])
-        if gain > (0 if self.pace else LEAST_GAINS[int(move[0] < 0)]) and (variance or _has_metal(fit)):
+        needed = LEAST_GAINS[bool(self.pace)][int(move[0] < 0)] if variance else FIRST_GAIN
+        if gain > needed and (variance or _has_metal(fit)):
             pace = min(abs(self.pace) * FASTER, FASTEST) if self.pace * move[0] > 0 else FASTER
             variance = float(np.clip(variance + np.clip(pace * move[0], -largest, largest), least, WIDEST_PX**2))
             self.pace = math.copysign(pace, move[0])
