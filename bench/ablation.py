@@ -24,7 +24,9 @@ WITHOUT = {
     "the blend with the Gaussians": {REFINEMENT + "gaussians_share": lambda *_: 0},
 }
 
-simulations = {name: SCENES[name].simulate() for name in sys.argv[1:] or ("stent", "cable", "cylinder_block")}
+simulations = {
+    name: SCENES[name].simulate() for name in sys.argv[1:] or ("cable", "cylinder_block", "pulley", "bracket")
+}
 print(f"| Without | {' | '.join(f'`{name}`' for name in simulations)} |\n|---|" + "---|" * len(simulations))
 for label, changes in WITHOUT.items():
     with ExitStack() as patches:
