@@ -50,13 +50,13 @@ step "back end" 60 python3 -c "import cbct_splat as cs, sys; print(cs.get_backen
 if ((part == 1)); then
     step "kernel check" 120 python3 -m cbct_splat info --check
     step floors 60 python3 bench/floors.py "$backend" "$size"
-    step "kernel tests" 200 "${parallel[@]}" tests/test_backends.py -k "$tested"
+    step "kernel tests" 200 "${parallel[@]}" tests/test_{backends,forward}.py -k "$tested"
     step reconstructions 150 python3 bench/stages.py "$backend" $((size / 4)) $((size / 2)) "$size"
     step "full size" 300 python3 bench/large.py "$backend" "$side" free 8
 else
     # SpekPy's wheel is large, and is often cut down to 40 to 140 kV. Two tests state voltages beyond that.
     step "quality tests" 300 "${parallel[@]}" -k "not (wrong_voltage or voltage_stated_too_low)" \
-        tests/test_{quality,calibration,streaming,resuming,prepare,detector_faults,alignment}.py
+        tests/test_{quality,calibration,real_scanner,streaming,resuming,prepare,detector_faults,alignment}.py
     step growth 200 python3 bench/growth.py "$backend"
     # CuPy's pool would hide overruns and unwritten memory from the sanitizer.
     unpooled='import cupy, pytest, sys; cupy.cuda.set_allocator(None); sys.exit(pytest.main(sys.argv[1:]))'

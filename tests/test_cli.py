@@ -23,8 +23,8 @@ def test_help_loads_nothing_heavy():
 
 
 def test_the_demo_draws_its_picture_and_can_be_run_again(tmp_path, command):
-    for _ in range(2):
-        printed = command("demo", "-o", tmp_path, "--size", 24)
+    for scanner in ([], ["--ideal"]):
+        printed = command("demo", "-o", tmp_path, "--size", 24, *scanner)
     assert "left" in printed and imread(tmp_path / "demo.png").std() > 0.1
     assert cs.load(tmp_path).volume.shape == (24, 24, 24)
 

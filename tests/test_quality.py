@@ -53,7 +53,7 @@ def test_the_same_seed_gives_the_same_volume_on_the_cpu(lung):
 
 
 @pytest.mark.parametrize("options", [{"photons": 2000}, {"views": 30}])
-def test_the_detail_pass_helps_noisy_and_sparse_scans(options):
+def test_the_voxel_refinement_helps_noisy_and_sparse_scans(options):
     simulation = cs.simulate("teeth", 40, **options)
     with_it, without = (
         cs.score(cs.reconstruct(simulation.scan, settings=cs.Settings(detail_passes=n)).volume, simulation)

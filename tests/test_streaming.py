@@ -37,7 +37,7 @@ def test_small_blocks_give_the_same_volume_as_one(name, monkeypatch):
     assert psnr(blocks.volume, simulation) > psnr(resampled(*whole.coarse, GRID), simulation) + 2
 
 
-def test_sharpening_brings_no_streaks_back_beside_very_dense_metal():
+def test_the_full_resolution_pass_brings_no_streaks_back_beside_very_dense_metal():
     simulation = cs.simulate(block("tissue", "W", 12), 64, spectrum=cs.Spectrum.tube(140, {"Al": 2, "Cu": 0.3}))
     result = cs.reconstruct(simulation.scan, settings=cs.Settings(fit_binning=2), materials=["W"])
     assert cs.score(result.volume, simulation)["near_hu"] < 300

@@ -16,14 +16,13 @@ from cbct_splat.backends.protocol import Backend
 from cbct_splat.geometry.grid import Grid, resampled
 from cbct_splat.operators.filtered import Window
 from cbct_splat.recon.voxels.refinement import EDGE
-from cbct_splat.recon.voxels.weights import VolumeNoise, ray_variances, sharpened
+from cbct_splat.recon.voxels.weights import VolumeNoise, ray_variances, sharpened, undone_at_once
 from cbct_splat.result import Result
 from cbct_splat.scanner.noise import Noise, estimate_ceiling
 from cbct_splat.scanner.scan import Scan
 
 STRENGTH = 1.3  # of the total variation, in units of FDK's noise
 BLUR = 1 / 12 + 1 / 6  # pixels squared: of the pixel's area, and of the back-projector's interpolation
-MOST_DEBLURRED = 0.5  # pixels squared of the scanner's own blur: undoing more in one step would ring
 STARVING = 0.2  # the noise of a line integral at which a ray counts half for the dense parts
 EDGE_SHARE = 0.06  # of the densest value nearby: from here a voxel counts as inside a dense part
 LARGEST_MISFIT = 100.0
@@ -46,7 +45,7 @@ class FullResolutionPass:
             peak = backend.ndimage.maximum_filter(backend.asarray(coarse.volume), 5)
             self.inside = backend.xp.maximum(EDGE_SHARE * peak, coarse.info["estimates"]["dense_per_mm"] / 2)
         self.noise = Noise.of(scan)
-        self.blur = BLUR + min((coarse.calibration.blur_mm / scan.geometry.pitch_mm[1]) ** 2, MOST_DEBLURRED)
+        self.blur = BLUR + undone_at_once((coarse.calibration.blur_mm / scan.geometry.pitch_mm[1]) ** 2, self.noise)
         self.ceiling, views = estimate_ceiling(scan, self.noise), len(scan.geometry)
 
         def sample(views: slice) -> list[Array]:

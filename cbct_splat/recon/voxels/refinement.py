@@ -22,7 +22,7 @@ from cbct_splat.operators.gaussians import SAMPLE_BLUR, portion, voxel_means
 from cbct_splat.operators.voxels import VoxelProjector
 from cbct_splat.recon.gaussians.fit import GaussianFit
 from cbct_splat.recon.voxels.edges import gaussians_share, sharpness, without_ringing
-from cbct_splat.recon.voxels.weights import VolumeNoise, ray_variances, sharpened
+from cbct_splat.recon.voxels.weights import VolumeNoise, ray_variances, sharpened, undone_at_once
 from cbct_splat.scanner.scan import batches
 
 # In units of FDK's noise: the strength of the total variation, the step at which it relents, the pull to zero in air.
@@ -159,7 +159,8 @@ class VoxelRefinement:
         return typical * (noise.broad / noise.pixel) ** 2
 
     def _residual(self, project: Callable[[slice], Array]) -> Callable[[slice], Array]:
-        return lambda views: sharpened(self.weights[views] * (self.integrals[views] - project(views)), self.voxel_blur)
+        blur = undone_at_once(self.voxel_blur, self.stats.noise)
+        return lambda views: sharpened(self.weights[views] * (self.integrals[views] - project(views)), blur)
 
     def run(self) -> Iterator[float]:
         """Go on to the end. After each step it yields how far it is, and `state` may be taken."""

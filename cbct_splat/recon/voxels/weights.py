@@ -15,6 +15,7 @@ from cbct_splat.recon.gaussians.rays import squared_steps
 from cbct_splat.scanner.noise import Noise
 
 EDGE_ERROR, PATH_ERROR = 0.06, 0.015  # of a ray's model, for each unit of step and of path through dense Gaussians
+BEYOND_SPREAD = 1.6  # times the variance of the light's spread. Undoing more would raise the noise above a pixel's
 CUTOFF = 0.18  # cycles a voxel at a signal-to-noise ratio of 1. It grows as its cube root, as FDK's noise does
 FULL_WEIGHT = 4.0  # up to this multiple of the typical variance
 
@@ -27,6 +28,11 @@ def ray_variances(
     photons = noise.broad**2 * xp.exp(xp.clip(measured, -1, 40)) / slope**2
     variance = photons + (edges * EDGE_ERROR) ** 2 * squared_steps(metal) + (PATH_ERROR * metal) ** 2
     return photons, xp.where(measured < ceiling, variance, np.inf)
+
+
+def undone_at_once(blur: float, noise: Noise) -> float:
+    """How much of a blur, in pixels squared, one step may undo: about as much as has smoothed the noise too."""
+    return min(blur, BEYOND_SPREAD * noise.spread_px**2)
 
 
 def sharpened(images: Array, variance: float) -> Array:
