@@ -108,8 +108,8 @@ class Noise:
         pixel = _deviation(clean[:, 0]) / math.sqrt(_correlations(core)[:3] @ (6, -8, 2) if rows >= 3 else 1)
         if pixel < LEAST_NOISE / 3:  # what is left then is the object's own texture
             return cls(roughness(scan), 0.0, axes)
-        whole = _whole_spread(plain)  # the less exact of the two, so the core's width holds it from both sides
-        spread = min(max(whole, min(core, WHOLE_ERROR * whole)), LONGEST_TAIL * core)
+        whole = _whole_spread(plain)  # it is the less exact, and cannot truly be under the core's
+        spread = core if whole < core < WHOLE_ERROR * whole else min(whole, LONGEST_TAIL * core)
         return cls(min(max(pixel, LEAST_NOISE), 1.0), spread, axes)
 
     @property

@@ -39,7 +39,7 @@ class BlurSearch:
         geometry = fit.objective.rays.geometry
         count = min(max(SAMPLE_PIXELS // math.prod(geometry.detector_shape), FEWEST_VIEWS), len(geometry) // 2)
         binned = geometry.detector_shape != fit.stats.scan.geometry.detector_shape
-        if not count or binned or fit.stats.dimensions < 3:  # bins pass for blur, and so do a slice's rough Gaussians
+        if not count or binned:  # bins would pass for blur
             return
         first = fit.step // REPORT_EVERY * 2 * count % (len(geometry) - 2 * count + 1)
         own, held_out = (_loss(fit, slice(start, start + count)) for start in (first, first + count))
@@ -50,16 +50,16 @@ class BlurSearch:
         with np.errstate(all="ignore"):  # beside opaque metal a wild step overflows, and then gains nothing
             gain = 1 - held_out(move)[0] / min(held_out(0 * move)[0], held_out(unchanged)[0])
         needed = LEAST_GAINS[bool(self.pace)][int(move[0] < 0)] if variance else FIRST_GAIN
-        if gain > needed and (move[0] < 0 or _has_metal(fit)):
+        if gain > needed and (move[0] < 0 or _can_show_more(fit)):
             pace = min(abs(self.pace) * FASTER, FASTEST) if self.pace * move[0] > 0 else FASTER
             variance = float(np.clip(variance + np.clip(pace * move[0], -largest, largest), least, WIDEST_PX**2))
             self.pace = math.copysign(pace, move[0])
             fit.recalibrate(replace(fit.calibration, blur_mm=pitch * variance**0.5))
 
 
-def _has_metal(fit: GaussianFit) -> bool:
-    """Without it, more blur would only smooth the Gaussians."""
-    return bool(dense_share(fit.table, fit.stats, fit.backend).any())
+def _can_show_more(fit: GaussianFit) -> bool:
+    """Without metal, or in a slice, whose Gaussians are rough, more blur would only smooth them."""
+    return fit.stats.dimensions == 3 and bool(dense_share(fit.table, fit.stats, fit.backend).any())
 
 
 def _loss(fit: GaussianFit, views: slice) -> Loss:
