@@ -36,7 +36,7 @@ ablation = {
     "+ material tied to attenuation": replace(paper, material="tied"),
     "+ Gauss lines, coarse to fine, fewer steps, no SSIM or TV": own_fit,
     "+ ray weights and the loss on differences": replace(defaults, material="tied", detail_passes=0),
-    "+ fitted tie": replace(defaults, detail_passes=0),
+    "+ fitted knots": replace(defaults, detail_passes=0),
     "+ voxel refinement (the default)": defaults,
 }
 methods = {name.upper(): {"method": name} for name in ("fdk", "li", "nmar")}
