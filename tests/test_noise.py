@@ -37,3 +37,11 @@ def test_an_object_without_noise_shows_no_scintillator(simulated):
 def test_two_views_still_give_the_noise(rng):
     scan = cs.Scan(noise_of(rng, 0, (2, 80, 80)), circle(2))
     assert Noise.of(scan).pixel == pytest.approx(PHOTONS**-0.5, rel=0.05)
+
+
+def test_mended_columns_are_not_taken_for_a_scintillator(rng):
+    images = noise_of(rng, 0, (30, 48, 48))
+    images[..., :8] = images[..., 8:9]
+    images[..., 20:29] = np.linspace(images[..., 20], images[..., 28], 9, axis=2)
+    found = Noise.of(cs.Scan(images, circle(30, shape=(48, 48))))
+    assert found.spread_px == 0 and found.pixel == pytest.approx(PHOTONS**-0.5, rel=0.05)

@@ -23,6 +23,7 @@ WIDEST_SPREAD = 1.5  # pixels: beyond this the correlation of neighbours hardly 
 PIECE, FEWEST_PIECES = 6, 1000  # pixels of a row; so many such pieces give a correlation to 0.05
 WHOLE_ERROR = 1.2  # the factor by which a spread's whole width may be measured too low
 LONGEST_TAIL = 1.5  # a spread's whole width over its core's. An exponential one has 1.4, and texture would add more
+FOLLOWING = 0.03  # of its own swing between views: noise never keeps a pixel this close to its neighbours
 LAGS = np.arange(8)
 
 
@@ -51,11 +52,21 @@ def roughness(scan: Scan) -> float:
     return min(max(_deviation(rough[rough != 0]), LEAST_NOISE), 1.0)
 
 
+def _is_mended(runs: np.ndarray) -> np.ndarray:
+    """The pixels, (row, column), that only follow those beside them, as a copy or an interpolation does."""
+    swings = runs - runs.mean(axis=1, keepdims=True)
+    least, mended = FOLLOWING * np.abs(swings).max(axis=(0, 1)), np.zeros(runs.shape[2:], bool)
+    for order, inner in ((1, slice(1, None)), (2, slice(1, -1))):
+        mended[:, inner] |= np.abs(np.diff(swings, order, axis=3)).max(axis=(0, 1)) < least[:, inner]
+    return mended
+
+
 def _quiet_rows(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The noise of short pieces of rows, (piece, `PIECE`), from `runs` of three views: (run, view, row, column).
 
     Second differences between views remove the rings and most of the object. In the second array, those between rows
-    remove the rest. Neither changes the correlation along the rows much. Clipped pixels are left out.
+    remove the rest. Neither changes the correlation along the rows much. Clipped and mended pixels
+    are left out.
     """
     smooth = ndimage.uniform_filter(runs.mean(axis=1), (1, 3, 3))
     structure = sum(np.gradient(smooth, axis=axis) ** 2 for axis in (1, 2) if smooth.shape[axis] > 1)
@@ -64,6 +75,7 @@ def _quiet_rows(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     clean = ndimage.correlate1d(plain, [1, -2, 1], 1, mode="wrap") if plain.shape[1] >= 3 else plain
     plain, clean, structure = (sliding_window_view(each, PIECE, 2) for each in (plain, clean, structure))
     quiet, structure = (plain != 0).all(axis=3), structure[..., PIECE // 2]
+    quiet &= ~sliding_window_view(_is_mended(runs), PIECE, 1).any(axis=2)
     quiet &= structure <= np.quantile(structure[quiet], QUIET_SHARE) if quiet.any() else False
     return plain[quiet], clean[quiet]
 
