@@ -80,7 +80,7 @@ def test_a_stored_scan_is_mended_and_aligned_at_full_resolution(tmp_path, rng):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_a_scan_three_times_the_memory_limit_stays_under_it(tmp_path, lung_result):
-    limit_gb, simulation = 0.4, cs.simulate("lung", 96, geometry=circle(1150, shape=(128, 128), pixel_mm=1.14))
+    limit_gb, simulation = 0.4, cs.simulate("lung", 64, geometry=circle(1150, shape=(128, 128), pixel_mm=1.14))
     scan = simulation.scan
     views = np.broadcast_to(scan.projections[:, :, None, :, None], (1150, 128, 4, 128, 4)).reshape(1150, 512, 512)
     cs.write_scan(
